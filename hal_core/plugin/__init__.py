@@ -25,12 +25,13 @@ from hal_core.plugin.providers import (
     Priority,
     Rng,
     Streams,
-    Transport,
 )
+from hal_core.plugin.transport import Agent, Link, MemoryPool, PointerInfo, Transport
 from hal_core.runtime.native import Library, open_library
 
 __all__ = [
     "API_VERSION",
+    "Agent",
     "Backend",
     "Blas",
     "BlasCall",
@@ -45,8 +46,11 @@ __all__ = [
     "Launch",
     "Launcher",
     "Library",
+    "Link",
     "Memory",
+    "MemoryPool",
     "NativeCode",
+    "PointerInfo",
     "Priority",
     "Rng",
     "Streams",

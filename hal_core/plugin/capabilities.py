@@ -12,6 +12,12 @@ MANAGED = "managed"
 SHARED = "shared"
 """Arrays of `kind="shared"`: an allocation of their own, never pooled."""
 
+IPC = "ipc"
+"""Other processes on the machine can open arrays of `kind="shared"`."""
+
+CROSS_CORRELATION = "cross_correlation"
+"""The device's convolution library only cross-correlates, so a `hal.ConvWeight` is flipped on its way there."""
+
 FLOAT64 = "float64"
 """Kernels may compute in float64."""
 
@@ -36,3 +42,7 @@ NATIVE = "native"
 ALL = frozenset(
     {HOST_MEMORY, PINNED, MANAGED, SHARED, FLOAT64, ATOMICS, HOST_ATOMICS, GROUPS, PRINT, STREAM_PRIORITIES, NATIVE}
 )
+"""What a device with host addresses and the core's code generator can do with no further work."""
+
+KNOWN = ALL | {IPC, CROSS_CORRELATION}
+"""Every name."""

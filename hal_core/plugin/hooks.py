@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from hal_core.plugin.providers import Backend, Blas, Launcher, Memory, Rng, Transport
+    from hal_core.plugin.providers import Backend, Blas, Launcher, Memory, Rng
+    from hal_core.plugin.transport import Transport
     from hal_core.runtime.device import Device
 
 PROJECT = "hal_core"

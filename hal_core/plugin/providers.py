@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from hal_core.arrays.array import Array
     from hal_core.compiler.program import Program
     from hal_core.dtypes import DType, HostArray
-    from hal_core.runtime.device import Device
 
 Handle: TypeAlias = Any
 Kind: TypeAlias = Literal["device", "pinned", "managed", "shared"]
@@ -122,6 +121,10 @@ class Backend(Protocol):
         """Whether the machine has such hardware, usable or not."""
         return False
 
+    def missing(self, capability: str) -> str | None:
+        """Why a declared capability is of no use for now, such as a library that is not installed. Users hear once."""
+        return None
+
     def compile(self, program: Program, architecture: str) -> Compiled:
         """Build a kernel with no device present."""
         raise UnsupportedError(f"{self.name} cannot compile ahead of time: launch the kernel instead")
@@ -145,6 +148,10 @@ class Memory(Protocol):
     @abstractmethod
     def download(self, dst: HostArray, src: Handle, offset: int, stream: Handle) -> None:
         """Fill a flat uint8 array from the device in stream order, and wait for it."""
+
+    def host_view(self, handle: Handle, size: int) -> HostArray | None:
+        """An allocation of kind "pinned" as a flat uint8 array. The core then stages large transfers through such."""
+        return None
 
     def copy(self, dst: Handle, dst_offset: int, src: Handle, src_offset: int, size: int, stream: Handle) -> bool:
         """Copy between disjoint ranges of this device. False leaves it to `assign`."""
@@ -293,15 +300,3 @@ class Blas(Protocol):
         A borrowed stream may no longer exist and gets no last `check`, so do that work here, without using it.
         """
         return
-
-
-class Transport(Protocol):
-    """How one device reaches other devices and processes."""
-
-    def copy_from_peer(self, dst: Array, src: Array, stream: Handle) -> bool:
-        """Copy a dense array straight from another device, in order on `dst`'s stream. False stages it on the host."""
-        return False
-
-    def reaches(self, other: Device) -> bool:
-        """Whether `copy_from_peer` can read the memory of `other`."""
-        return False

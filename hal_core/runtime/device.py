@@ -9,7 +9,8 @@ from typing import Any
 
 from hal_core.errors import DeviceUnavailableError, UnsupportedError
 from hal_core.plugin import capabilities
-from hal_core.plugin.providers import Backend, DeviceInfo, Launcher, Memory, Streams, Transport
+from hal_core.plugin.providers import Backend, DeviceInfo, Launcher, Memory, Streams
+from hal_core.plugin.transport import Transport
 from hal_core.runtime.forking import unforked
 from hal_core.runtime.pool import MemoryStats, Pool
 from hal_core.runtime.queues import Queue, Queues
