@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -11,13 +12,18 @@ from typing import TYPE_CHECKING
 from hal_core.errors import DeviceUnavailableError
 from hal_core.gpu.blas_table import BlasLibrary
 from hal_core.gpu.driver import Driver, Toolchain
+from hal_core.gpu.fabric import Fabric, UnknownFabric
 from hal_core.gpu.providers import Context, GpuMemory, GpuStreams
 from hal_core.plugin.hooks import hookimpl
 from hal_core.plugin.providers import Backend, Blas, Compiled, DeviceInfo, Launcher, Memory, Streams
+from hal_core.plugin.transport import Transport
+from hal_core.runtime.forking import unforked
 
 if TYPE_CHECKING:
     from hal_core.compiler.program import Program
     from hal_core.runtime.device import Device
+
+_opening_fabric = threading.RLock()
 
 
 class GpuBackend(Backend):
@@ -37,6 +43,19 @@ class GpuBackend(Backend):
     def open_blas(self) -> BlasLibrary:
         """Load the vendor's BLAS without starting it, or raise `DeviceUnavailableError` likewise."""
         raise DeviceUnavailableError("its plugin names no library")
+
+    def open_fabric(self) -> Fabric:
+        """Start whatever describes the machine, or raise `DeviceUnavailableError` likewise. The driver has started."""
+        return UnknownFabric()
+
+    @functools.cached_property
+    def _fabric(self) -> Fabric:
+        return self.open_fabric()
+
+    def fabric(self) -> Fabric:
+        """What `open_fabric` gave. It succeeds at most once, however many threads ask."""
+        with unforked(), _opening_fabric:
+            return self._fabric
 
     @functools.cached_property
     def blas(self) -> BlasLibrary:
@@ -100,3 +119,11 @@ class GpuBackend(Backend):
         from hal_core.gpu.blas import VendorBlas
 
         return VendorBlas(self._context(device.index), self.blas)
+
+    @hookimpl
+    def hal_transport(self, device: Device) -> Transport | None:
+        if device.backend != self.name:
+            return None
+        from hal_core.gpu.transport import GpuTransport
+
+        return GpuTransport(self._context(device.index), device, self.fabric)

@@ -10,6 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from hal_core.errors import UnsupportedError
 from hal_core.plugin.providers import DeviceInfo, Kind, Priority
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class Driver(Protocol):
 
     @abstractmethod
     def copy(self, dst: int, src: int, size: int, stream: int) -> None:
-        """Queue a copy between any two addresses, of the host or the device."""
+        """Queue a copy between any two addresses, of the host, the device or a peer whose access is enabled."""
 
     @abstractmethod
     def zero(self, address: int, size: int, stream: int) -> None:
@@ -149,3 +150,23 @@ class Driver(Protocol):
     @abstractmethod
     def check_launch(self, status: int) -> None:
         """Raise `BackendError` for a launch's status, unless it is 0."""
+
+    def can_access_peer(self, index: int, peer: int) -> bool:
+        """Whether one device could read another's memory. Neither need be current."""
+        return False
+
+    def enable_peer_access(self, peer: int) -> bool:
+        """Let this device read a peer's memory, which another library may have done already. False if it cannot."""
+        return False
+
+    def export_memory(self, address: int) -> bytes:
+        """What another process needs to open a whole allocation. Needed for the capability "ipc"."""
+        raise UnsupportedError("this runtime cannot share memory with other processes: send a copy")
+
+    def open_memory(self, token: bytes) -> int:
+        """The address here of what another process exported."""
+        raise UnsupportedError("this runtime cannot open another process's memory: send a copy")
+
+    def close_memory(self, address: int) -> None:
+        """Undo `open_memory`."""
+        return

@@ -24,6 +24,29 @@ _EVERY_DEVICE = {
 
 
 @dataclass(frozen=True)
+class PeerTable:
+    """The functions for access to another device's memory."""
+
+    can_access: str
+    enable: str
+    already_enabled: int
+    refusals: tuple[int, ...] = ()
+    """The statuses of `enable` that mean a copy must go through the host, such as for too many peers."""
+
+
+@dataclass(frozen=True)
+class IpcTable:
+    """The functions for memory shared between processes."""
+
+    handle: str
+    """The declared struct that `export` fills and `open` takes by value."""
+    export: str
+    open: str
+    close: str
+    open_flags: int
+
+
+@dataclass(frozen=True)
 class DriverTable:
     """A runtime's names and numbers. Its handles and addresses must be declared as `uintptr_t`."""
 
@@ -59,6 +82,9 @@ class DriverTable:
     """The flag of a stream that ignores the null stream."""
     out_of_memory: int
     not_ready: int
+    peers: PeerTable | None = None
+    ipc: IpcTable | None = None
+    """With it, declare `capabilities.IPC` among a device's optional ones."""
 
 
 class TableDriver(Driver):
@@ -177,3 +203,45 @@ class TableDriver(Driver):
 
     def check_launch(self, status: int) -> None:
         self.api.check(self.table.launch, status)
+
+    def device_id(self, index: int) -> int:
+        """What `PeerTable.can_access` takes for a device."""
+        return index
+
+    def peer_id(self, index: int) -> int:
+        """What `PeerTable.enable` takes for the peer."""
+        return index
+
+    def can_access_peer(self, index: int, peer: int) -> bool:
+        peers = self.table.peers
+        return bool(peers and self.api.get(peers.can_access, "int", self.device_id(index), self.device_id(peer)))
+
+    def enable_peer_access(self, peer: int) -> bool:
+        if not (peers := self.table.peers):
+            return False
+        try:
+            self.api.call(peers.enable, self.peer_id(peer), 0)
+        except BackendError as error:  # Explaining a status also clears it, in a runtime that keeps it on record.
+            if error.code in peers.refusals:
+                return False
+            if error.code != peers.already_enabled:
+                raise
+        return True
+
+    def export_memory(self, address: int) -> bytes:
+        if not (ipc := self.table.ipc):
+            return super().export_memory(address)
+        handle = self.api.ffi.new(f"{ipc.handle} *")
+        self.api.call(ipc.export, handle, address)
+        return bytes(self.api.ffi.buffer(handle))
+
+    def open_memory(self, token: bytes) -> int:
+        if not (ipc := self.table.ipc):
+            return super().open_memory(token)
+        handle = self.api.ffi.new(f"{ipc.handle} *")
+        self.api.ffi.buffer(handle)[:] = token
+        return self._create_in_memory(ipc.open, handle[0], ipc.open_flags)
+
+    def close_memory(self, address: int) -> None:
+        if ipc := self.table.ipc:
+            self.api.call(ipc.close, address)
