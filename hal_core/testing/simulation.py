@@ -13,6 +13,7 @@ from typing import Any
 from hal_core.errors import BackendError, DeviceUnavailableError, OutOfMemoryError
 from hal_core.plugin import capabilities as known
 from hal_core.plugin.providers import DeviceInfo
+from hal_core.plugin.transport import Link
 from hal_core.runtime import registry, selection
 
 OPERATIONS = (
@@ -21,7 +22,9 @@ OPERATIONS = (
 )
 """The calls to a simulated device that are counted and can be made to fail."""
 
-_POSSIBLE = known.ALL - {known.HOST_MEMORY, known.NATIVE}
+_POSSIBLE = known.KNOWN - {known.HOST_MEMORY, known.NATIVE}
+_USUAL = _POSSIBLE - {known.CROSS_CORRELATION}
+_DIRECT = Link("PCIe", 1, True)
 
 
 @dataclass
@@ -37,8 +40,10 @@ class Simulation:
     """A simulated machine. `calls` counts the attempts at each of `OPERATIONS`.
 
     `memory` is in bytes a device. `links` lists the pairs of devices that copy directly; by default all do.
-    `capabilities` defaults to all that ref can have; `without` takes some away. Each of `faults` fails an operation
-    once with the given error. `races=False` skips the search for data races. `limits` are fields of `DeviceInfo`.
+    A mapping gives each such pair its kind, or its kind and hops: `{(0, 1): "xGMI", (1, 2): ("PCIe", 2)}`.
+    `capabilities` defaults to all that ref can have but "cross_correlation"; `without` takes some away. Each of
+    `faults` fails an operation once with the given error. `races=False` skips the search for data races. `limits` are
+    fields of `DeviceInfo`.
     """
 
     def __init__(
@@ -46,8 +51,8 @@ class Simulation:
         *,
         devices: int = 2,
         memory: int = 2 << 30,
-        links: Iterable[tuple[int, int]] | None = None,
-        capabilities: Iterable[str] = _POSSIBLE,
+        links: Iterable[tuple[int, int]] | Mapping[tuple[int, int], str | tuple[str, int]] | None = None,
+        capabilities: Iterable[str] = _USUAL,
         without: Iterable[str] = (),
         faults: Mapping[str, Exception | None] | None = None,
         races: bool = True,
@@ -56,10 +61,7 @@ class Simulation:
         if devices < 0 or memory < 0:
             raise ValueError(f"devices and memory cannot be negative, got {devices} and {memory}")
         self.devices, self.races = devices, races
-        self.links = None if links is None else {frozenset(pair) for pair in links}
-        for pair in self.links or ():
-            if len(pair) != 2 or not all(index in range(devices) for index in pair):
-                raise ValueError(f"a link joins two different devices below {devices}, not {sorted(pair)}")
+        self.links = None if links is None else _links(links, devices)
         declared = _capabilities(capabilities) - _capabilities(without)
         self.info = DeviceInfo("simulated accelerator", "python", memory, declared, **limits)
         self.calls: Counter[str] = Counter()
@@ -89,6 +91,10 @@ class Simulation:
         """Whether two devices copy directly."""
         return self.links is None or frozenset((a, b)) in self.links
 
+    def link(self, a: int, b: int) -> Link | None:
+        """The link between two devices, or None if their copies go through the host."""
+        return _DIRECT if self.links is None else self.links.get(frozenset((a, b)))
+
     def attempt(self, operation: str, device: int) -> None:
         """For the backend: count a call, and raise the error that is due."""
         with self._lock:
@@ -105,6 +111,24 @@ class Simulation:
                 if operation == "allocate":
                     raise OutOfMemoryError(f"injected fault on ref:{device}")
                 raise BackendError(operation, 1, "injected fault", f"ref:{device}")
+
+
+def _links(links: Iterable[tuple[int, int]], devices: int) -> dict[frozenset[int], Link]:
+    found: dict[frozenset[int], Link] = {}
+    for ends in links:
+        pair = frozenset(ends)
+        if len(pair) != 2 or not all(index in range(devices) for index in pair):
+            raise ValueError(f"a link joins two different devices below {devices}, not {sorted(pair)}")
+        match links[ends] if isinstance(links, Mapping) else _DIRECT.kind:
+            case str(kind) if kind:
+                link = Link(kind, 1, True)
+            case (str(kind), int(hops)) if kind and hops > 0:
+                link = Link(kind, hops, True)
+            case wrong:
+                raise ValueError(f"the link {ends} needs a kind, or a kind and hops such as ('PCIe', 2), not {wrong!r}")
+        if found.setdefault(pair, link) != link:
+            raise ValueError(f"the link {ends} is given twice, differently: a link is the same both ways")
+    return found
 
 
 def _capabilities(names: Iterable[str]) -> frozenset[str]:
