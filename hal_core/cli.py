@@ -95,6 +95,7 @@ def _certify(options: argparse.Namespace) -> int:
         jobs=options.jobs,
         timeout=options.timeout,
         fail_fast=options.fail_fast,
+        resume=options.resume,
         progress=_Progress(len(cases)),
     )
     print(file=sys.stderr)
@@ -119,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", action="append", default=[], metavar="PATTERN", help="a part of a case's name, or a glob; repeatable")
     add("--list", action="store_true", help="show the cases' names and run nothing")
     add("--fail-fast", action="store_true", help="stop at the first failure")
+    add("--resume", metavar="FILE", help="add each result to FILE, and do not repeat the cases that passed there")
     add("--jobs", type=int, metavar="N", help="worker processes (default: one a core, up to 4)")
     add("--timeout", type=float, default=TIMEOUT, metavar="S", help="seconds until a case counts as hung (%(default)g)")
     add("--plugin", action="append", default=[], metavar="MODULE", help="register MODULE or MODULE:OBJECT; repeatable")

@@ -120,6 +120,28 @@ def test_fail_fast_leaves_the_rest(sandbox):
     assert code == 1 and statuses(report) == ["failed"] and report["counts"]["not_run"] == 1
 
 
+def test_a_resumed_run_repeats_only_what_has_not_passed(sandbox):
+    journal = sandbox.folder / "journal"
+
+    def resumed(deed):
+        code, report = sabotaged(sandbox, deed, "--resume", journal)
+        return code, statuses(report), [json.loads(line)["name"] for line in journal.read_text().splitlines()[1:]]
+
+    assert resumed("offset = 0") == (1, ["failed", "passed"], [BAD, GOOD])
+    journal.write_text(journal.read_text() + '{"name": "cut sho')
+    assert resumed("pass") == (0, ["passed", "passed"], [BAD, GOOD, BAD])
+    assert resumed("pass")[:2] == (0, ["passed", "passed"])
+    other = hal(sandbox, "certify", "ref", *BOTH, "--resume", journal)
+    assert other.returncode == 2 and re.search("has the results of cpu:0 .* not of ref:0", other.stderr)
+
+
+@pytest.mark.parametrize("text", ["notes", "notes\nmore", '{"device": "cpu:0"}\n', "[]\n"])
+def test_resume_leaves_a_file_that_is_no_journal_alone(text, tmp_path, capsys):
+    (path := tmp_path / "file").write_text(text)
+    assert cli.main(["certify", "cpu", "--only", GOOD, "--resume", str(path)]) == 2
+    assert "is not a journal" in capsys.readouterr().err and path.read_text() == text
+
+
 def test_an_interrupt_ends_the_workers(sandbox):
     sandbox.install("saboteur", SABOTEUR.format(deed="os.symlink(str(os.getpid()), 'pid'); time.sleep(600)"))
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.

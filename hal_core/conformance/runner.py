@@ -19,6 +19,7 @@ from typing import Any
 
 from hal_core.conformance import catalog
 from hal_core.conformance.catalog import Case
+from hal_core.conformance.journal import Journal
 from hal_core.conformance.results import Report, Result, Status
 from hal_core.errors import DeviceUnavailableError
 
@@ -120,10 +121,16 @@ class _Run:
     """The state that the threads of one certification share. Each thread drives one worker at a time."""
 
     def __init__(
-        self, device: str, plugins: Sequence[str], timeout: float, fail_fast: bool, progress: Callable[[Result], None]
+        self,
+        device: str,
+        plugins: Sequence[str],
+        timeout: float,
+        fail_fast: bool,
+        progress: Callable[[Result], None],
+        journal: Journal | None,
     ) -> None:
         self.device, self.plugins, self.timeout = device, plugins, timeout
-        self.fail_fast, self.progress = fail_fast, progress
+        self.fail_fast, self.progress, self.journal = fail_fast, progress, journal
         self.greeting: dict[str, Any] = {}
         self.results: dict[str, Result] = {}
         self.workers: list[_Worker] = []
@@ -140,12 +147,17 @@ class _Run:
         greeting = worker.ask(None, max(self.timeout, _LEAST_TO_START))
         if "error" in greeting:
             raise _Lost("failed", greeting["error"])
-        self.greeting = greeting
+        with self.lock:
+            if self.journal:
+                self.journal.belongs_to(greeting["device"], greeting["info"])
+            self.greeting = greeting
 
     def _note(self, result: Result) -> None:
         with self.lock:
             if not self.stopped and result.name not in self.results:
                 self.results[result.name] = result
+                if self.journal:
+                    self.journal.add(result)
                 self.progress(result)
         if self.fail_fast and result.verdict == "failed":
             self.stop()
@@ -182,8 +194,16 @@ class _Run:
             with contextlib.closing(worker):
                 self._serve(worker, case, pending)
 
+    def recall(self, cases: Sequence[Case]) -> None:
+        """Take the results that the journal has settled."""
+        settled = self.journal.settled if self.journal else {}
+        known = [settled[case.name] for case in cases if case.name in settled]
+        for result in known[len(known) == len(cases) :]:  # One case must run, to show that the device is the same.
+            self.results[result.name] = result
+            self.progress(result)
+
     def through(self, cases: Sequence[Case], jobs: int) -> None:
-        pending = deque(cases)
+        pending = deque(case for case in cases if case.name not in self.results)
         with ThreadPoolExecutor(jobs) as pool:
             try:
                 for driver in as_completed([pool.submit(self._drive, pending) for _ in range(jobs)]):
@@ -213,19 +233,23 @@ def certify(
     jobs: int | None = None,
     timeout: float = TIMEOUT,
     fail_fast: bool = False,
+    resume: str | os.PathLike[str] | None = None,
     progress: Callable[[Result], None] = lambda result: None,
 ) -> Report:
     """Run the suite on a device, which this process never opens. Raises `DeviceUnavailableError` if no worker can.
 
     `only` and `large` are those of `select`. Each of `plugins`, "module" or "module:object", is registered in the
-    workers. `progress` is called with each result as it arrives.
+    workers. `progress` is called with each result as it arrives. The file `resume` takes each result too, and the
+    cases that it shows as passed or skipped are not run again.
     """
     cases = catalog.select(only, large)
     if not cases:
         raise ValueError(f"no case matches {' or '.join(map(repr, only))}: `hal certify --list` shows their names")
     if (jobs is not None and jobs < 1) or not 0 < timeout < threading.TIMEOUT_MAX / 10:
         raise ValueError(f"jobs and timeout must be positive and finite, got {jobs} and {timeout}")
-    run, start = _Run(str(device), plugins, timeout, fail_fast, progress), time.perf_counter()
+    journal = None if resume is None else Journal(resume)
+    run, start = _Run(str(device), plugins, timeout, fail_fast, progress, journal), time.perf_counter()
+    run.recall(cases)
     run.through([case for case in cases if not case.large], jobs or min(4, _cores()))
     run.through([case for case in cases if case.large], 1)
     results = tuple(run.results[name] for name in (*(case.name for case in cases), _EXIT) if name in run.results)
