@@ -1,0 +1,1 @@
+"""Nested containers of arrays, and their moves between devices."""
