@@ -1,29 +1,23 @@
-"""Builds, loads and launches kernels on a HIP-like driver, and fetches what they report."""
+"""Builds, loads and launches kernels on a HIP-like driver."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
 import threading
-import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
-from hal_core.compiler import packing, report
+from hal_core.compiler import packing
 from hal_core.compiler.cache import cached
 from hal_core.compiler.emitter import Source
-from hal_core.compiler.program import Program, Site
-from hal_core.dtypes import HostArray
+from hal_core.compiler.program import Program
 from hal_core.errors import CompileError, OutOfMemoryError
 from hal_core.gpu import lower
 from hal_core.gpu.driver import Toolchain
 from hal_core.gpu.graphs import NativeGraph
+from hal_core.gpu.mailboxes import Mailbox, Mailboxes
 from hal_core.gpu.native import NativeExecutable
-from hal_core.gpu.providers import Context, GpuMemory
+from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Compiled, Executable, Launch, Launcher, NativeCode
 from hal_core.runtime.device import Device
 
@@ -75,26 +69,13 @@ def build(program: Program, toolchain: Toolchain, architecture: str) -> Compiled
     return Compiled(source.text, _binary(program, source, toolchain, architecture))
 
 
-@dataclass
-class _Mailbox:
-    """Where the kernels of one stream report. `flag` is pinned host memory, so looking at it costs no transfer."""
-
-    report: int = 0
-    flag: int = 0
-    log: int = 0
-    plans: weakref.WeakSet[_Plans] = field(default_factory=weakref.WeakSet)
-    """Those that hold these addresses."""
-
-
 class GpuLauncher(Launcher):
     def __init__(self, context: Context, device: Device, toolchain: Callable[[], Toolchain]) -> None:
         self.context, self.info, self.trim, self.toolchain = context, device.info, device.trim, toolchain
-        self.logs = threading.RLock()
         self.driver = context.driver
         self.lock = threading.RLock()
         self.functions: dict[tuple[str | bytes, str], tuple[int, bytes]] = {}
-        self.numbers: dict[tuple[str, Sequence[Site]], int] = {}
-        self.mailboxes: dict[int, _Mailbox] = {}
+        self.mailboxes = Mailboxes(context)
 
     def load(self, program: Program, pieces: bool = False) -> _GpuExecutable:
         toolchain = self.toolchain()
@@ -109,9 +90,7 @@ class GpuLauncher(Launcher):
             lower.ENTRY,
             lambda: _binary(program, source, toolchain, self.info.architecture),
         )
-        with self.lock:
-            number = self.numbers.setdefault((program.name, source.sites), len(self.numbers) + 1)
-        return _GpuExecutable(self, program, source, function, number)
+        return _GpuExecutable(self, program, source, function, self.mailboxes.number(program.name, source.sites))
 
     def load_native(self, code: NativeCode) -> Executable:
         def build() -> bytes:
@@ -133,7 +112,8 @@ class GpuLauncher(Launcher):
         if len(steps) < 2:
             return None
         graph = NativeGraph(self.context, steps, stream)
-        return self.printing(graph) if any(getattr(each.executable, "prints", False) for each in launches) else graph
+        prints = any(getattr(each.executable, "prints", False) for each in launches)
+        return self.mailboxes.printing(graph) if prints else graph
 
     def _function(self, key: tuple[str | bytes, str], name: str, build: Callable[[], bytes]) -> int:
         """A kernel of a module that stays loaded."""
@@ -169,70 +149,14 @@ class GpuLauncher(Launcher):
                 f"{self.context.name} has no room to launch a kernel ({error}): free some arrays"
             ) from None
 
-    def mailbox(self, stream: int, prints: bool) -> _Mailbox:
-        return self._with_room(lambda: self._mailbox(stream, prints))
-
-    def _mailbox(self, stream: int, prints: bool) -> _Mailbox:
-        call, driver = self.context.call, self.driver
-        with self.lock:
-            mailbox = self.mailboxes.setdefault(stream, _Mailbox())
-            mailbox.report = mailbox.report or call(driver.allocate, 8 * report.REPORT_WORDS, "device")
-            if not mailbox.flag:
-                call(driver.zero, mailbox.report, 8 * report.REPORT_WORDS, stream)
-                mailbox.flag = call(driver.allocate, 64, "pinned")
-                ctypes.c_uint32.from_address(mailbox.flag).value = 0
-            if prints and not mailbox.log:
-                mailbox.log = call(driver.allocate, 8 * report.LOG_WORDS, "device")
-        return mailbox
-
-    def printing(self, launch: Callable[..., None]) -> Callable[..., None]:
-        """A launch that prints must not come between the reading of a log and its emptying."""
-
-        def locked(*arguments: Any) -> None:
-            with self.logs:
-                launch(*arguments)
-
-        return locked
+    def mailbox(self, stream: int, prints: bool) -> Mailbox:
+        return self._with_room(lambda: self.mailboxes.open(stream, prints))
 
     def check(self, stream: int) -> None:
-        if mailbox := self.mailboxes.get(stream):
-            self._deliver(mailbox, stream)
-
-    def _deliver(self, mailbox: _Mailbox, stream: int) -> None:
-        """Another thread may be launching meanwhile, so only what was seen to be set is cleared."""
-        if not mailbox.flag or not (flag := ctypes.c_uint32.from_address(mailbox.flag)).value:
-            return
-        call, driver = self.context.call, self.driver
-        with self.logs:
-            flag.value = 0
-            try:
-                words = self._read(mailbox.report, report.REPORT_WORDS, stream)
-                length = min(int(words[report.CURSOR]), report.LOG_WORDS)
-                log = self._read(mailbox.log, length, stream) if length else None
-            except BaseException:
-                flag.value = 1
-                raise
-            first = report.FAULTED if words[report.FAULTED] else report.CURSOR
-            call(driver.zero, mailbox.report + 8 * first, 8 * (report.WORDS - first), stream)
-            call(driver.synchronize_stream, stream)  # The report may be freed next.
-        kernels = list(self.numbers)
-        report.deliver(words, log, lambda number: kernels[number - 1], self.context.name)
-
-    def _read(self, address: int, count: int, stream: int) -> HostArray:
-        words = np.empty(count, np.uint64)
-        GpuMemory(self.context).download(words.view(np.uint8), address, 0, stream)
-        return words
+        self.mailboxes.check(stream)
 
     def forget(self, stream: int) -> None:
-        with self.lock:
-            mailbox = self.mailboxes.pop(stream, _Mailbox())
-            for plans in list(mailbox.plans):
-                plans.pop(stream, None)
-        with contextlib.ExitStack() as releases:
-            for address, kind in ((mailbox.report, "device"), (mailbox.log, "device"), (mailbox.flag, "pinned")):
-                if address:
-                    releases.callback(self.context.call, self.driver.free, address, kind)
-            self._deliver(mailbox, 0)
+        self.mailboxes.close(stream)
 
     def again(self, call: Callable[[], int]) -> None:
         self.context.call(lambda: self.driver.check_launch(call()))
@@ -263,42 +187,45 @@ class _GpuExecutable(Executable):
             best = launcher.context.call(launcher.driver.best_block_size, function, limit)
             self.threads = 1 << max(best, 1).bit_length() - 1
 
-    def _calls(self, ndrange: tuple[int, ...], box: _Mailbox, stream: int) -> _Calls:
+    def _planner(self, ndrange: tuple[int, ...], box: Mailbox) -> Callable[[int], _Calls]:
+        """Load what the range needs, and return what makes its calls on a stream. That loads and allocates nothing."""
         driver = self.launcher.driver
         grids = list(lower.grids(self.program, self.source, ndrange, self.threads, driver))
         function = self.function if len(grids) == 1 else self.function_for_pieces
-        calls: _Calls = []
-        for words, grid, block in grids:
-            head = packing.header(ndrange, words, kernel=self.number, report=box.report, flag=box.flag, log=box.log)
-            params = bytearray(self.size)
-            calls.append((head, params, driver.launcher(function, grid, block, stream, params)))
-        return calls
+
+        def calls_on(stream: int) -> _Calls:
+            calls: _Calls = []
+            for words, grid, block in grids:
+                head = packing.header(ndrange, words, kernel=self.number, report=box.report, flag=box.flag, log=box.log)
+                params = bytearray(self.size)
+                calls.append((head, params, driver.launcher(function, grid, block, stream, params)))
+            return calls
+
+        return calls_on
 
     def configure(self, ndrange: tuple[int, ...]) -> Callable[..., None]:
         plans = _Plans()
 
         def plan(stream: int) -> tuple[list[_Calls], _Calls]:
             box = self.launcher.mailbox(stream, self.prints)
-            box.plans.add(plans)
-            calls = self._calls(ndrange, box, stream)
+            box.holders.add(plans)
+            calls = self._planner(ndrange, box)(stream)
             return plans.setdefault(stream, []), calls
 
         launch: Callable[..., None] = self.make(plans, plan, self.launcher.again)
         if not self.prints:
             return launch
-        locked = self.launcher.printing(launch)
+        locked = self.launcher.mailboxes.printing(launch)
 
         def plan_first(stream: int, *arguments: Any) -> None:
             if stream not in plans:  # Planning may trim the pool, which takes locks that come before ours.
-                plan(stream)
+                idle, calls = plan(stream)
+                idle.append(calls)
             locked(stream, *arguments)
 
         return plan_first
 
-    def _packed(
-        self, ndrange: tuple[int, ...], box: _Mailbox, stream: int, arguments: Sequence[Any]
-    ) -> Callable[[], None]:
-        calls = self._calls(ndrange, box, stream)
+    def _packed(self, calls: _Calls, arguments: Sequence[Any]) -> Callable[[], None]:
         for head, params, _ in calls:
             params[:] = self.pack(head, *arguments)
         several, again = not self.launcher.context.alone, self.launcher.again
@@ -320,11 +247,11 @@ class _GpuExecutable(Executable):
         return pack
 
     def bind(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[], None]:
-        launch = self._packed(ndrange, self.launcher.mailbox(stream, self.prints), stream, arguments)
-        return self.launcher.printing(launch) if self.prints else launch
+        calls_on = self._planner(ndrange, self.launcher.mailbox(stream, self.prints))
+        launch = self._packed(calls_on(stream), arguments)
+        return self.launcher.mailboxes.printing(launch) if self.prints else launch
 
     def for_graph(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[int], None]:
         """A launch on whatever stream is being captured, which reports to the stream that will replay it."""
-        box = self.launcher.mailbox(stream, self.prints)
-        self._calls(ndrange, box, stream)  # Whatever must be loaded is loaded before the capture begins.
-        return lambda captured: self._packed(ndrange, box, captured, arguments)()
+        calls_on = self._planner(ndrange, self.launcher.mailbox(stream, self.prints))  # Before the capture begins.
+        return lambda captured: self._packed(calls_on(captured), arguments)()
