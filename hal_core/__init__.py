@@ -55,23 +55,31 @@ from hal_core.runtime.forking import unforked as _unforked
 from hal_core.runtime.registry import backends, register
 from hal_core.runtime.selection import current_device, device, device_for_rank, devices, set_device
 from hal_core.runtime.streams import Event, Stream, current_stream
+from hal_core.trees.structure import node
 
 __all__ = [
+    "Adapted",
     "Array",
     "BackendError",
+    "Communicator",
     "CompileError",
     "Const",
+    "ConvWeight",
     "Device",
     "DeviceMismatchError",
     "DeviceUnavailableError",
     "Event",
+    "Fill",
     "Generator",
     "Graph",
     "HalError",
     "Kernel",
     "KernelError",
     "Mirrored",
+    "OneElement",
     "OutOfMemoryError",
+    "SharedHandle",
+    "StaleHandleError",
     "Static",
     "Stream",
     "UnsupportedError",
@@ -102,6 +110,7 @@ __all__ = [
     "elementwise",
     "empty",
     "fma",
+    "free",
     "from_dlpack",
     "full",
     "global_id",
@@ -116,21 +125,29 @@ __all__ = [
     "group_sum",
     "hookimpl",
     "kernel",
+    "link",
     "local_id",
     "max",
     "min",
     "native_function",
     "native_kernel",
+    "node",
     "num_groups",
     "ones",
     "philox",
+    "pointer_info",
     "private",
     "register",
     "seed",
     "set_device",
+    "share",
     "shared",
     "sigmoid",
     "sum",
+    "to",
+    "to_numpy",
+    "to_with_pullback",
+    "topology",
     "valid",
     "zeros",
 ]
@@ -139,12 +156,20 @@ if TYPE_CHECKING:
     from hal_core import blas as blas
     from hal_core import random as random
     from hal_core import testing as testing
+    from hal_core.communicator import Communicator
     from hal_core.kernels.graphs import Graph, capture
     from hal_core.kernels.native import native_function, native_kernel
     from hal_core.portable.elementwise import elementwise, sigmoid
     from hal_core.portable.philox import philox
     from hal_core.portable.reductions import argmax, max, min, sum
     from hal_core.random import Generator, default_rng, seed
+    from hal_core.transport.leases import StaleHandleError
+    from hal_core.transport.machine import link, topology
+    from hal_core.transport.pointers import pointer_info
+    from hal_core.transport.sharing import SharedHandle, share
+    from hal_core.trees.moving import free, to, to_numpy
+    from hal_core.trees.nodes import Adapted, ConvWeight, Fill, OneElement
+    from hal_core.trees.pullback import to_with_pullback
 else:
     _LAZY_MODULES = ("blas", "random", "testing")
     _LAZY_NAMES = {
@@ -153,7 +178,15 @@ else:
         **dict.fromkeys(("elementwise", "sigmoid"), "portable.elementwise"),
         **dict.fromkeys(("argmax", "max", "min", "sum"), "portable.reductions"),
         **dict.fromkeys(("Generator", "default_rng", "seed"), "random"),
+        **dict.fromkeys(("link", "topology"), "transport.machine"),
+        **dict.fromkeys(("SharedHandle", "share"), "transport.sharing"),
+        "StaleHandleError": "transport.leases",
+        "pointer_info": "transport.pointers",
         "philox": "portable.philox",
+        **dict.fromkeys(("free", "to", "to_numpy"), "trees.moving"),
+        **dict.fromkeys(("Adapted", "ConvWeight", "Fill", "OneElement"), "trees.nodes"),
+        "to_with_pullback": "trees.pullback",
+        "Communicator": "communicator",
     }
 
     def __getattr__(name):

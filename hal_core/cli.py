@@ -15,6 +15,7 @@ from typing import Any
 import hal_core as hal
 from hal_core import conformance
 from hal_core.conformance.runner import TIMEOUT
+from hal_core.transport.report import describe_machine
 
 _STDOUT = "-"
 _MARKS = {"passed": ".", "skipped": "s", "failed": "F", "crashed": "C", "hung": "H"}
@@ -67,6 +68,11 @@ def _info(options: argparse.Namespace) -> int:
     return 0
 
 
+def _topology(options: argparse.Namespace) -> int:
+    _emit(options.json, *describe_machine(_size))
+    return 0
+
+
 class _Progress:
     """A mark for each result, on standard error."""
 
@@ -114,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     command("info", _info, "list each backend and its devices, or why it has none")
+    command("topology", _topology, "show the processors, their memory and the links between devices")
     add = command("certify", _certify, "run the conformance suite on a device").add_argument
     add("device", nargs="?", metavar="DEVICE", help="such as cpu, rocm:1 or gpu")
     add("--large", action="store_true", help="add the cases that need gigabytes or over 2**32 items")

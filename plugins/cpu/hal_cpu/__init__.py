@@ -57,4 +57,10 @@ def hal_blas(device: hal.Device) -> Blas | None:
 
 @hookimpl
 def hal_transport(device: hal.Device) -> Transport | None:
-    return device.origin.transport(device) if isinstance(device.origin, RefBackend) else None
+    if isinstance(device.origin, RefBackend):
+        return device.origin.transport(device)
+    if device.backend != "cpu":
+        return None
+    from hal_cpu.transport import HostTransport
+
+    return HostTransport(device)

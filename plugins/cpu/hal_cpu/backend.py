@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ class CpuBackend(Backend):
             name=machine.name(),
             architecture=platform.machine(),
             memory=machine.memory(),
-            capabilities=capabilities.ALL,
+            capabilities=capabilities.ALL | ({capabilities.IPC} if hasattr(os, "memfd_create") else set()),
             max_shared_memory=256 * 1024,
             compute_units=machine.threads(),
         )

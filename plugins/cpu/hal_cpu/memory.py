@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import mmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +12,21 @@ from numpy.typing import NDArray
 import hal_core as hal
 from hal_core.plugin import Kind, Memory, assign_host
 
+if TYPE_CHECKING:
+    from hal_cpu.segments import Segment
+
 _ALIGNMENT = 64
 _STAGGER, _STAGGERED_FROM = 17 * _ALIGNMENT, 1 << 20
 """Large blocks would all start at one offset in a page, and equal indices into them would compete in the caches."""
+
+EXTENTS: dict[int, tuple[int, Kind, Segment | None]] = {}
+"""By address, the size and kind of every live allocation, and the segment of a shared one."""
+
+
+def _segment(size: int) -> Segment:
+    from hal_cpu.segments import Segment
+
+    return Segment.create(size)
 
 
 class HostMemory(Memory):
@@ -26,20 +37,18 @@ class HostMemory(Memory):
     def allocate(self, size: int, kind: Kind) -> int:
         skip = next(self.staggers) if size >= _STAGGERED_FROM else 0
         try:
+            segment = _segment(size) if kind == "shared" else None
             # NumPy asks the system for huge pages where that pays.
-            block = (
-                np.frombuffer(mmap.mmap(-1, size), np.uint8)
-                if kind == "shared"
-                else np.empty(skip + size + _ALIGNMENT, np.uint8)[skip:]
-            )
+            block = np.frombuffer(segment, np.uint8) if segment else np.empty(skip + size + _ALIGNMENT, np.uint8)[skip:]
         except (MemoryError, OSError, ValueError, OverflowError) as error:
             raise hal.OutOfMemoryError(str(error)) from None
         address = -(-block.ctypes.data // _ALIGNMENT) * _ALIGNMENT
         self.blocks[address] = block
+        EXTENTS[address] = size, kind, segment
         return address
 
     def free(self, handle: int, kind: Kind) -> None:
-        del self.blocks[handle]
+        del EXTENTS[handle], self.blocks[handle]
 
     def upload(self, dst: int, offset: int, src: NDArray[np.uint8], stream: int) -> None:
         ctypes.memmove(dst + offset, src.ctypes.data, src.size)

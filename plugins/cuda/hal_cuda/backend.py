@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hal_core import HalError
-from hal_core.gpu import Binding, BlasLibrary, Driver, GpuBackend, Toolchain, describe_libraries, has_gpu
+from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
 
 if TYPE_CHECKING:
     from hal_cuda.toolchain import Nvrtc
@@ -45,6 +45,11 @@ class CudaBackend(GpuBackend):
 
     def open_toolchain(self) -> Toolchain:
         return self._nvrtc
+
+    def open_fabric(self) -> Fabric:
+        from hal_cuda.fabric import CudaFabric
+
+        return CudaFabric(self._cuda)
 
     def open_blas(self) -> BlasLibrary:
         from hal_cuda.blas import open_cublas

@@ -31,6 +31,15 @@ int cuMemFreeHost(uintptr_t);
 int cuMemcpyAsync(uintptr_t, uintptr_t, size_t, uintptr_t);
 int cuMemsetD8Async(uintptr_t, unsigned char, size_t, uintptr_t);
 
+typedef struct { char reserved[64]; } CUipcMemHandle;
+int cuIpcGetMemHandle(CUipcMemHandle *, uintptr_t);
+int cuIpcOpenMemHandle_v2(uintptr_t *, CUipcMemHandle, unsigned);
+int cuIpcCloseMemHandle(uintptr_t);
+int cuDeviceCanAccessPeer(int *, int, int);
+int cuDeviceGetP2PAttribute(int *, int, int, int);
+int cuCtxEnablePeerAccess(uintptr_t, unsigned);
+int cuPointerGetAttributes(unsigned, int *, void **, uintptr_t);
+
 int cuCtxGetStreamPriorityRange(int *, int *);
 int cuStreamCreateWithPriority(uintptr_t *, unsigned, int);
 int cuStreamDestroy_v2(uintptr_t);
@@ -76,6 +85,8 @@ class Cu(IntEnum):
     CUDA_ERROR_OUT_OF_MEMORY = 2
     CUDA_ERROR_NO_DEVICE = 100
     CUDA_ERROR_NOT_READY = 600
+    CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED = 704
+    CUDA_ERROR_TOO_MANY_PEERS = 711
     CU_STREAM_NON_BLOCKING = 1
     CU_STREAM_CAPTURE_MODE_RELAXED = 2
     CU_MEM_ATTACH_GLOBAL = 1
@@ -85,8 +96,19 @@ class Cu(IntEnum):
     CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8
     CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
+    CU_DEVICE_ATTRIBUTE_INTEGRATED = 18
     CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY = 19
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED = 78
     CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83
+    CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED = 86
+    CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED = 125
+    CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED = 3
+    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1
+    CU_MEMORYTYPE_HOST = 1
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
+    CU_POINTER_ATTRIBUTE_IS_MANAGED = 8
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11
+    CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from hal_core import BackendError, DeviceUnavailableError
-from hal_core.gpu import Binding, Dim3, DriverTable, TableDriver
+from hal_core.gpu import Binding, Dim3, DriverTable, IpcTable, PeerTable, TableDriver
 from hal_core.plugin import DeviceInfo, capabilities
 from hal_cuda.declarations import Cu
 from hal_cuda.libraries import cuda_version
@@ -45,6 +45,19 @@ _TABLE = DriverTable(
     non_blocking=Cu.CU_STREAM_NON_BLOCKING,
     out_of_memory=Cu.CUDA_ERROR_OUT_OF_MEMORY,
     not_ready=Cu.CUDA_ERROR_NOT_READY,
+    peers=PeerTable(
+        can_access="cuDeviceCanAccessPeer",
+        enable="cuCtxEnablePeerAccess",
+        already_enabled=Cu.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
+        refusals=(Cu.CUDA_ERROR_TOO_MANY_PEERS,),
+    ),
+    ipc=IpcTable(
+        handle="CUipcMemHandle",
+        export="cuIpcGetMemHandle",
+        open="cuIpcOpenMemHandle_v2",
+        close="cuIpcCloseMemHandle",
+        open_flags=Cu.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
+    ),
 )
 
 
@@ -84,6 +97,7 @@ class CudaDriver(TableDriver):
             capabilities.PINNED: attribute(Cu.CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY),
             capabilities.MANAGED: attribute(Cu.CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY),
             capabilities.STREAM_PRIORITIES: attribute(Cu.CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED),
+            capabilities.IPC: attribute(Cu.CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED),
             capabilities.HOST_ATOMICS: True,  # Among one device's threads, which is all that kernels ask.
         }
         return DeviceInfo(
@@ -98,11 +112,18 @@ class CudaDriver(TableDriver):
             compute_units=attribute(Cu.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
         )
 
+    def device_id(self, index: int) -> int:
+        return int(self._devices[index])
+
+    def peer_id(self, index: int) -> int:
+        """The device's primary context. It is never released, so it does no harm if two threads both retain it."""
+        if index not in self._contexts:
+            self._contexts[index] = self._create("cuDevicePrimaryCtxRetain", self._devices[index])
+        return self._contexts[index]
+
     def enter(self, index: int) -> int | None:
         api = self.api
-        context = self._contexts.get(index)
-        if context is None:  # It is never released, so it does no harm if two threads both retain it.
-            context = self._contexts[index] = api.get("cuDevicePrimaryCtxRetain", "uintptr_t", self._devices[index])
+        context = self._contexts.get(index) or self.peer_id(index)
         previous: int = api.get("cuCtxGetCurrent", "uintptr_t")
         if previous == context:
             return None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 import hal_core as hal
 from hal_core.plugin import Kind, Memory, assign_host
+from hal_cpu.segments import Segment
 
 if TYPE_CHECKING:
     from hal_core.testing import Simulation
@@ -24,14 +27,26 @@ class Allocation:
     """The handle of some memory. `written` has a flag for each byte of `data`.
 
     The pool lends it to one array after another. `issued` counts those on the host, and `tenant` on the device.
+    Memory of kind "shared" keeps both in a `segment` of twice its size.
     """
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.data = np.full(size, POISON, np.uint8)
-        self.written = bytearray(size)
+    def __init__(self, size: int, segment: Segment | None = None) -> None:
+        self.size, self.segment = size, segment
+        self.data = np.frombuffer(segment, np.uint8, size) if segment else np.full(size, POISON, np.uint8)
+        self.written: Any = memoryview(segment)[size:] if segment else bytearray(size)
         self.issued = self.tenant = 0
         self.freed = False
+        if segment:
+            _shared.add(self)
+
+    @staticmethod
+    def shared(size: int) -> Allocation:
+        allocation = Allocation(size, Segment.create(2 * size))
+        allocation.data.fill(POISON)
+        return allocation
+
+    def release(self) -> None:
+        self.freed, self.data, self.written, self.segment = True, np.empty(0, np.uint8), bytearray(), None
 
     def reissue(self, stream: Stream) -> None:
         """Make the memory as new, in stream order."""
@@ -43,6 +58,19 @@ class Allocation:
             np.frombuffer(self.written, np.uint8).fill(0)
 
         stream.submit(poison)
+
+
+_shared: weakref.WeakSet[Allocation] = weakref.WeakSet()
+
+
+def _in_child() -> None:
+    """A forked child inherits the work that its parent has queued, which must not run twice on the same memory."""
+    for each in list(_shared):
+        each.data, each.written, each.segment = each.data.copy(), bytearray(each.written), None
+    _shared.clear()
+
+
+os.register_at_fork(after_in_child=_in_child)
 
 
 @dataclass(frozen=True)
@@ -103,8 +131,8 @@ class RefMemory(Memory):
             if self.used + size > self.simulation.info.memory:
                 raise hal.OutOfMemoryError(f"ref:{self.index} has no room for {size:,} bytes")
             try:
-                allocation = Allocation(size)
-            except MemoryError:
+                allocation = Allocation.shared(size) if kind == "shared" else Allocation(size)
+            except (MemoryError, OSError, OverflowError):
                 raise hal.OutOfMemoryError(f"the host has no room to simulate {size:,} bytes") from None
             self.used += size
         return allocation
@@ -114,8 +142,11 @@ class RefMemory(Memory):
         with self.lock:
             if handle.freed:
                 raise hal.BackendError("free", 1, "the memory has already been freed", f"ref:{self.index}")
-            handle.freed, handle.data, handle.written = True, np.empty(0, np.uint8), bytearray()
+            handle.release()
             self.used -= handle.size
+
+    def host_view(self, handle: Allocation, size: int) -> NDArray[np.uint8]:
+        return handle.data
 
     def upload(self, dst: Allocation, offset: int, src: NDArray[np.uint8], stream: Stream) -> None:
         self.simulation.attempt("upload", self.index)

@@ -1,0 +1,1 @@
+"""Where memory is and how it gets elsewhere: the topology, pointers, other processes and other machines."""

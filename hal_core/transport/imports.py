@@ -1,0 +1,142 @@
+"""The opener's side of sharing. Each allocation is mapped once, and has one buffer, so its uses are ordered."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hal_core.arrays.array import Array
+from hal_core.dtypes import DType
+from hal_core.plugin.providers import Handle
+from hal_core.runtime.device import Device
+from hal_core.runtime.pool import Buffer
+from hal_core.runtime.queues import Queue
+from hal_core.transport import leases
+from hal_core.transport.exports import Source
+from hal_core.transport.machine import provider
+
+
+@dataclass
+class _Mapping:
+    """It can outlast its array, for queued work or another library's view, and then be opened again."""
+
+    source: Source
+    device: Device
+    handle: Handle
+    lease: int | None
+    uses: int = 0
+    array: Callable[[], Array | None] = lambda: None
+
+    def end_lease(self) -> None:
+        lease, self.lease = self.lease, None
+        if lease is not None:
+            os.close(lease)
+
+    def leave(self) -> None:
+        self.uses -= 1
+        if not self.uses and self.lease is not None:
+            del _mappings[self.source.ticket, self.device]
+            try:
+                if self.device._queues.live():
+                    provider(self.device).close(self.handle)
+            finally:
+                self.end_lease()
+
+
+class _Use:
+    """Keeps a mapping open."""
+
+    def __init__(self, mapping: _Mapping) -> None:
+        self.mapping = mapping
+        mapping.uses += 1
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not finalizing():
+            _ended.append(self.mapping)
+            _settle()
+
+
+class _Keeper:
+    """The keeper of an opened buffer. Like a `Holding`, it is told the queues that used the memory last."""
+
+    def __init__(self, mapping: _Mapping) -> None:
+        self.use = _Use(mapping)
+        self.queues: set[Queue] = set()
+
+    def __del__(self) -> None:
+        for queue in self.queues:
+            if queue is not queue.queues.only:
+                queue.queues.hold(self.use, queue)
+
+
+_lock = threading.Lock()
+_mappings: dict[tuple[leases.Ticket, Device], _Mapping] = {}
+_ended: deque[_Mapping] = deque()
+
+
+def _settle() -> None:
+    """A finaliser cannot wait for the lock, which its own thread may hold. Whoever holds it comes here afterwards."""
+    while _ended and _lock.acquire(blocking=False):
+        try:
+            if _ended:
+                _ended.popleft().leave()
+        finally:
+            _lock.release()
+
+
+def _map(source: Source, device: Device) -> _Mapping:
+    lease = leases.take(source.ticket)  # Even if it is open already, so that a stale handle always says so.
+    key = source.ticket, device
+    if key in _mappings:
+        os.close(lease)
+        return _mappings[key]
+    try:
+        handle = provider(device).open(source.token, source.size)
+    except BaseException:
+        os.close(lease)
+        os.close(leases.take(source.ticket))  # If the owner has just died, that is the better error.
+        raise
+    _mappings[key] = _Mapping(source, device, handle, lease)
+    return _mappings[key]
+
+
+def whole(source: Source, device: Device, dtype: DType) -> Array:
+    """Another process's allocation as one read-only vector, to be the base of views."""
+    queue = device._queue()
+    device._queues.return_loans()
+    try:
+        with _lock:
+            mapping = _map(source, device)
+            array = mapping.array()
+            if array is None or array._buffer.queue is None:
+                buffer = Buffer(device, mapping.handle, source.size, "shared", queue, None, _Keeper(mapping))
+                buffer.foreign = False  # It overlaps no other buffer, and its handle need be no address.
+                array = Array(buffer, dtype, (source.size // dtype.itemsize,), (dtype.itemsize,), 0, None, False)
+                mapping.array = weakref.ref(array)
+            return array
+    finally:
+        _settle()
+
+
+def source_of(array: Array) -> Source | None:
+    """Where an array came from, if it was opened."""
+    keeper = array._live().keeper
+    return keeper.use.mapping.source if isinstance(keeper, _Keeper) else None
+
+
+def _in_child() -> None:
+    """A child shares its parent's leases. It gives up those of accelerators' memory, which no fork inherits."""
+    global _lock
+    _lock = threading.Lock()
+    for key, mapping in list(_mappings.items()):
+        if not mapping.device._host:
+            mapping.end_lease()
+            del _mappings[key]
+
+
+os.register_at_fork(after_in_child=_in_child)

@@ -1,0 +1,100 @@
+"""Host memory that other processes can map.
+
+A segment is a nameless file, reached through its owner's /proc/PID/fd. So only the same user can open it, and the
+kernel frees it with its last mapping, however the processes end.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import resource
+from collections.abc import Callable
+
+import hal_core as hal
+
+AVAILABLE = hasattr(os, "memfd_create")
+
+_MAP_FIXED = 0x10
+_mmap = ctypes.CDLL(None, use_errno=True).mmap
+_mmap.restype = ctypes.c_ssize_t
+_mmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+
+_descriptors: set[int] = set()
+
+
+class Segment(mmap.mmap):
+    """Anonymous shared memory, with a file mapped over it. Given the file itself, `mmap` would keep a second
+    descriptor, and the system would not refuse a size that it can never provide."""
+
+    descriptor: int | None = None
+    name = ""
+    obstacle = "it belongs to another process"
+    """Why it cannot be exported, if it has no descriptor."""
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(ctypes.c_char.from_buffer(self))
+
+    def _cover(self, descriptor: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        if _mmap(self.address, len(self), access, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) == -1:
+            raise hal.OutOfMemoryError(f"cannot map {len(self):,} shared bytes: {os.strerror(ctypes.get_errno())}")
+
+    @classmethod
+    def create(cls, size: int) -> Segment:
+        """New memory. Short of descriptors it still works, and is shared with forked children, but has no `token`."""
+        segment = cls(-1, size)
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if not AVAILABLE:
+            segment.obstacle = "this system has no os.memfd_create, so send a copy"
+        elif len(_descriptors) >= limit // 2:
+            segment.obstacle = (
+                f"shared arrays held half of this process's {limit} file descriptors when it was made, "
+                "so share views of one large array, or raise `ulimit -n`"
+            )
+        else:
+            segment._back()
+        return segment
+
+    def _back(self) -> None:
+        self.name = f"hal-core-{os.urandom(16).hex()}"
+        try:
+            self.descriptor = descriptor = os.memfd_create(self.name)
+            _descriptors.add(descriptor)
+            os.fchmod(descriptor, 0o600)
+            os.ftruncate(descriptor, len(self))
+        except OSError as error:
+            self._drop_descriptor()
+            self.obstacle = f"it could be given no file ({error.strerror}), so check `ulimit -n` and `ulimit -f`"
+        else:
+            self._cover(descriptor)
+
+    def token(self) -> bytes:
+        """What `open` needs in another process."""
+        if self.descriptor is None:
+            raise hal.UnsupportedError(f"this array cannot be shared: {self.obstacle}")
+        return f"/proc/{os.getpid()}/fd/{self.descriptor} {self.name}".encode()
+
+    @classmethod
+    def open(cls, token: bytes, size: int) -> Segment:
+        """Another process's segment. It takes no descriptor here."""
+        path, name = token.decode().split()
+        descriptor = os.open(path, os.O_RDWR)
+        try:
+            if name not in os.readlink(f"/proc/self/fd/{descriptor}") or os.fstat(descriptor).st_size != size:
+                raise hal.HalError(f"{path} is no longer the shared array that it was: share the array again")
+            segment = cls(-1, size)
+            segment._cover(descriptor)
+        finally:
+            os.close(descriptor)
+        return segment
+
+    def _drop_descriptor(self, close: Callable[[int], None] = os.close, held: set[int] = _descriptors) -> None:
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is not None:
+            held.discard(descriptor)
+            close(descriptor)
+
+    __del__ = _drop_descriptor  # Its defaults outlive this module's globals at exit.
