@@ -57,6 +57,7 @@ class Array(NumberLike):
         "_base",
         "_buffer",
         "_dtype",
+        "_loan",
         "_offset",
         "_packed",
         "_shape",
@@ -64,6 +65,8 @@ class Array(NumberLike):
         "_type",
         "_writable",
     )
+
+    _loan: object
 
     def __init__(
         self,
@@ -216,6 +219,24 @@ class Array(NumberLike):
         if buffer.queue:
             buffer.queue.drain()
         return np.array(self._exported(buffer.lend()), dtype, copy=copy)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        from hal_core.arrays import exporting
+
+        return exporting.capsule(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from hal_core.arrays import exporting
+
+        return exporting.dlpack_device(self.device)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from hal_core.arrays import exporting
+
+        return exporting.interface(self)
 
     def __copy__(self) -> Array:
         return self.copy()

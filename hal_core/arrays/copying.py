@@ -10,11 +10,15 @@ import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import array as arrays
-from hal_core.arrays import layout, mirrored, storage
+from hal_core.arrays import layout, mirrored, staging, storage
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
+from hal_core.plugin.transport import Transport
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
+
+_RELAYED = 64 << 20
+"""The most host memory that a copy between two devices with no link takes."""
 
 
 def copy(dst: arrays.Array | mirrored.Mirrored | HostArray, src: Any) -> None:
@@ -48,11 +52,11 @@ def copy(dst: arrays.Array | mirrored.Mirrored | HostArray, src: Any) -> None:
         if isinstance(src, np.ndarray):
             dtypes.assign(dst, src)
         else:
-            _download(dst, src)
+            download(dst, src)
     elif isinstance(src, np.ndarray):
-        _upload(dst, src)
+        upload(dst, src)
     elif dst.device is src.device:
-        _within(dst, src)
+        within(dst, src)
     else:
         _across(dst, src)
 
@@ -122,10 +126,11 @@ def _simplest(dst: arrays.Array, src: arrays.Array) -> tuple[arrays.Array, array
     return dst._view(shape, dst_strides or (dst.itemsize,)), src._view(shape, src_strides or (src.itemsize,))
 
 
-def _within(dst: arrays.Array, src: arrays.Array) -> None:
+def within(dst: arrays.Array, src: arrays.Array) -> None:
+    """`copy` on one device, with its checks done."""
     device = dst.device
     if recorded := recording.current():
-        return recorded.add(device, (dst._buffer, src._buffer), functools.partial(_within, dst, src))
+        return recorded.add(device, (dst._buffer, src._buffer), functools.partial(within, dst, src))
     if storage.overlap(dst, src, exact=False):
         src = duplicate(src, src.dtype, device)
     queue, memory, buffers = device._queue(), device._memory, (dst._buffer, src._buffer)
@@ -144,19 +149,39 @@ def _within(dst: arrays.Array, src: arrays.Array) -> None:
 
 def _across(dst: arrays.Array, src: arrays.Array) -> None:
     transport = dst.device._transport
-    if transport and transport.reaches(src.device) and dst.dtype is src.dtype and dst.contiguous and src.contiguous:
-        source, queue = src.device._queue(), dst.device._queue()
-        source.adopt(src._buffer)
-        source.synchronize()
-        if queue.run((dst._buffer,), transport.copy_from_peer, dst, src):
-            return queue.drain()  # The source's streams do not know of this read.
+    if transport and transport.reaches(src.device) and _direct(transport, dst, src):
+        return
     if dst.device._host:
-        _download(_visible(dst), src)
+        download(visible(dst), src)
+    elif src.device._host:
+        upload(dst, visible(src))
+    elif src.nbytes <= _RELAYED:
+        upload(dst, src.numpy())
     else:
-        _upload(dst, _visible(src) if src.device._host else src.numpy())
+        _in_halves(_across, dst, src)
 
 
-def _visible(array: arrays.Array) -> HostArray:
+def _direct(transport: Transport, dst: arrays.Array, src: arrays.Array) -> bool:
+    """Copy over a link, which takes only dense arrays of one dtype. Each device sees to its own side's layout."""
+    try:
+        src = src if src.contiguous else duplicate(src, src.dtype, src.device)
+        fits = dst.dtype is src.dtype and dst.contiguous
+        landing = dst if fits else storage.allocate(src.shape, src.dtype, dst.device)
+    except OutOfMemoryError:
+        return False
+    source, queue = src.device._queue(), dst.device._queue()
+    source.adopt(src._buffer)
+    source.synchronize()
+    try:
+        done: bool = queue.run((landing._buffer,), transport.copy_from_peer, landing, src)
+    finally:
+        queue.drain()  # The source's streams do not know of this read.
+    if done and not fits:
+        within(dst, landing)
+    return done
+
+
+def visible(array: arrays.Array) -> HostArray:
     """A NumPy view of a host-memory array, once its work is done."""
     queue = array.device._queue()
     queue.adopt(array._buffer)
@@ -164,45 +189,59 @@ def _visible(array: arrays.Array) -> HostArray:
     return array._exported(array)
 
 
-def _bytes(host: HostArray) -> HostArray:
-    return host.reshape(-1).view(np.uint8)
+def _in_halves(transfer: Callable[[Any, Any], None], dst: Any, src: Any) -> None:
+    axis = next(axis for axis, extent in enumerate(dst.shape) if extent > 1)
+    for half in (slice(dst.shape[axis] // 2), slice(dst.shape[axis] // 2, None)):
+        key = (*[slice(None)] * axis, half)
+        transfer(dst[key], src[key])
 
 
-def _staged(transfer: Callable[[Any, Any], None], dst: Any, src: Any, whole: Callable[[], None]) -> None:
+def _made_dense(transfer: Callable[[Any, Any], None], dst: Any, src: Any, whole: Callable[[], None]) -> None:
     """Transfer a strided array through a dense copy on the device, or in halves if there is no room for one."""
     try:
         return whole()
     except OutOfMemoryError:
         if dst.nbytes < 1 << 16:
             raise
-    axis = dst.shape.index(max(dst.shape))
-    for half in (slice(dst.shape[axis] // 2), slice(dst.shape[axis] // 2, None)):
-        key = (*[slice(None)] * axis, half)
-        transfer(dst[key], src[key])
+    _in_halves(transfer, dst, src)
 
 
-def _upload(dst: arrays.Array, src: HostArray) -> None:
+def _runs(array: arrays.Array, host: HostArray) -> list[staging.Run]:
+    return staging.cut(array.handle, array._offset, host, array._dtype, staging.run_size(array.nbytes))
+
+
+def upload(dst: arrays.Array, src: HostArray) -> None:
+    """`copy` from the host, with its checks done."""
     device = dst.device
     direct = dst.contiguous and src.dtype == dst._dtype and src.flags.c_contiguous
+    if not src.size:
+        return
     if device._host and (not direct or np.may_share_memory(dst._exported(None), src)):
-        dtypes.assign(_visible(dst), src)
-    elif dst.contiguous:
-        data = _bytes(dtypes.convert(src, dst._dtype))
+        dtypes.assign(visible(dst), src)
+    elif not dst.contiguous:
+        _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dst._dtype, device)))
+    elif device._host or dst.nbytes < staging.WORTHWHILE:
+        data = staging.as_bytes(dtypes.convert(src, dst._dtype))
         device._queue().run((dst._buffer,), device._memory.upload, dst.handle, dst._offset, data, derived=())
     else:
-        _staged(_upload, dst, src, lambda: _within(dst, duplicate(src, dst._dtype, device)))
+        device._queue().run((dst._buffer,), staging.upload, device, _runs(dst, src), derived=())
 
 
-def _download(dst: HostArray, src: arrays.Array) -> None:
+def download(dst: HostArray, src: arrays.Array) -> None:
+    """`copy` to the host, with its checks done."""
     device = src.device
     direct = dst.dtype == src._dtype and dst.flags.c_contiguous
     if device._host and (not direct or not src.contiguous or np.may_share_memory(dst, src._exported(None))):
-        return dtypes.assign(dst, _visible(src))
+        return dtypes.assign(dst, visible(src))
     if not src.contiguous:
-        return _staged(_download, dst, src, lambda: _download(dst, duplicate(src, src._dtype, device)))
-    landing = dst if direct else np.empty(src._shape, src._dtype)
-    queue = device._queue()
-    queue.run((src._buffer,), device._memory.download, _bytes(landing), src.handle, src._offset, derived=())
+        return _made_dense(download, dst, src, lambda: download(dst, duplicate(src, src._dtype, device)))
+    queue, landing = device._queue(), dst
+    if device._host or src.nbytes < staging.WORTHWHILE:
+        landing = dst if direct else np.empty(src._shape, src._dtype)
+        data = staging.as_bytes(landing)
+        queue.run((src._buffer,), device._memory.download, data, src.handle, src._offset, derived=())
+    else:
+        queue.run((src._buffer,), staging.download, device, _runs(src, dst), derived=())
     queue.report()
-    if not direct:
+    if landing is not dst:
         dtypes.assign(dst, landing)

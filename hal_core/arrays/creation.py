@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import copying, layout, mirrored, storage
+from hal_core.arrays import copying, foreign, layout, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType
@@ -15,6 +15,7 @@ from hal_core.errors import DeviceMismatchError
 from hal_core.plugin.providers import Kind
 from hal_core.runtime.device import Device, scope
 from hal_core.runtime.selection import DeviceSpec, target
+from hal_core.trees import structure
 
 _plans: dict[tuple[Any, Any], tuple[DType, Shape, Shape, int]] = {}
 """The dtype, shape, strides and block size for a shape and a dtype as users have spelled them."""
@@ -100,7 +101,7 @@ def asarray(obj: Any, dtype: Any = None, *, device: DeviceSpec = None, copy: boo
         obj._writable = False  # The mirror would not know of a write.
     if _is_buffer(obj) or (hasattr(obj, "__array__") and not isinstance(obj, Array | np.generic)):
         obj = storage.host_array(obj)
-    home = device_of(obj) if isinstance(obj, Array | np.ndarray) else None
+    home = _home(obj) if isinstance(obj, Array | np.ndarray) else None
     place = target(home if device is None else device)
     if home is place and not copy and (dtype is None or dtypes.resolve(dtype) == obj.dtype):
         if isinstance(obj, Array):
@@ -120,21 +121,17 @@ def from_dlpack(obj: Any, /, *, device: DeviceSpec = None, copy: bool | None = N
     return asarray(obj, device=device, copy=copy)
 
 
+def _home(leaf: Any) -> Device | None:
+    if isinstance(leaf, np.ndarray):
+        return target("cpu")
+    if isinstance(found := getattr(leaf, "device", None), Device):
+        return found
+    return foreign.home(leaf) if foreign.is_foreign(leaf) else None
+
+
 def device_of(obj: Any) -> Device | None:
-    """The device of an array or generator, or of all in nested dicts, lists and tuples. NumPy's is the CPU."""
-    found: dict[Device, None] = {}
-    pending, seen = [obj], set()
-    while pending:
-        item = pending.pop()
-        if isinstance(item, Array | mirrored.Mirrored):
-            found[item.device] = None
-        elif isinstance(item, np.ndarray):
-            found[target("cpu")] = None
-        elif isinstance(item, dict | list | tuple) and id(item) not in seen:
-            seen.add(id(item))
-            pending.extend(item.values() if isinstance(item, dict) else item)
-        elif isinstance(getattr(item, "device", None), Device):  # A generator.
-            found[item.device] = None
+    """The device of an array or generator, or of all in a tree. NumPy's is the CPU. None if there is no data."""
+    found = dict.fromkeys(filter(None, map(_home, structure.reachable(obj))))
     if len(found) > 1:
         raise DeviceMismatchError(f"the arrays are on several devices: {' and '.join(sorted(map(str, found)))}")
     return next(iter(found), None)

@@ -1,4 +1,4 @@
-"""Takes other libraries' arrays through DLPack, versioned or legacy, without copying them."""
+"""DLPack's capsules, versioned or legacy: reading those of other libraries, and labelling our own."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ from typing import Any, ClassVar
 from hal_core import dtypes
 from hal_core.arrays import layout
 from hal_core.arrays.array import Array
+from hal_core.dtypes import DType
 from hal_core.errors import UnsupportedError
 from hal_core.runtime import registry
 from hal_core.runtime.device import Device
 from hal_core.runtime.pool import Buffer
+from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import device as find_device
 
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_READ_ONLY = 1
+_READ_ONLY, _COPIED = 1, 2
 _NAMES = {b"dltensor_versioned": b"used_dltensor_versioned", b"dltensor": b"used_dltensor"}
 """A capsule's name, and the one that marks it taken. The capsule keeps a pointer to that, so it must live for good."""
 
@@ -62,20 +64,43 @@ _name, _pointer = _python("GetName", ctypes.c_char_p), _python("GetPointer", cty
 _rename = _python("SetName", ctypes.c_int, ctypes.c_char_p)
 
 
-class _Loan:
+def _managed(capsule: Any) -> _Legacy | _Versioned:
+    name = _name(capsule)
+    if name not in _NAMES:
+        raise BufferError(f"a capsule named {name!r} is no unused DLPack tensor")
+    return (_Legacy if name == b"dltensor" else _Versioned).from_address(_pointer(capsule, name))
+
+
+def relabel(capsule: Any, dtype: DType, device: tuple[int, int], copied: bool, null: bool) -> None:
+    """Give a capsule another dtype of the same size, and another device. With `null` it points nowhere."""
+    managed = _managed(capsule)
+    tensor = managed.tensor
+    tensor.family = next(code for code, family in _FAMILIES.items() if dtype.name.startswith(family))
+    tensor.device[:] = device
+    if null:
+        tensor.data = 0
+    if copied and isinstance(managed, _Versioned):
+        managed.flags |= _COPIED
+
+
+class _Taken(Loan):
     """A tensor that we have taken. Dropping it gives it back to its producer."""
 
     def __init__(self, capsule: Any) -> None:
-        name = _name(capsule)
-        self.managed = (_Legacy if name == b"dltensor" else _Versioned).from_address(_pointer(capsule, name))
-        _rename(capsule, _NAMES[name])
+        super().__init__(None)
+        managed = _managed(capsule)
+        if isinstance(managed, _Versioned) and managed.version[0] != 1:
+            raise BufferError(f"this array is in DLPack {managed.version[0]}, and hal-core reads version 1")
+        self.managed = managed
+        _rename(capsule, _NAMES[_name(capsule)])
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if hasattr(self, "managed") and not finalizing() and self.managed.deleter:
             self.managed.deleter(ctypes.addressof(self.managed))
 
 
-def _home(obj: Any) -> Device:
+def home(obj: Any) -> Device:
+    """The device of an array that speaks DLPack."""
     kind, index = map(int, obj.__dlpack_device__())
     for entry in registry.entries().values():
         if entry.backend and kind in entry.backend.dlpack_devices:
@@ -85,22 +110,20 @@ def _home(obj: Any) -> Device:
 
 def take(obj: Any) -> Array:
     """An array that shares `obj`'s memory. The current stream waits for the work that its producer has queued."""
-    device = _home(obj)
+    device = home(obj)
     queue = device._queue()
     stream = None if device._host else queue.handle or device.origin.dlpack_null_stream
     try:
         capsule = obj.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:  # The standard's way to meet a producer from before version 1.
         capsule = obj.__dlpack__(stream=stream)
-    loan = _Loan(capsule)
+    loan = _Taken(capsule)
     tensor = loan.managed.tensor
     family = _FAMILIES.get(tensor.family, f"DLPack type {tensor.family}, bits: ")
     name = "bool" if (family, tensor.bits) == ("bool", 8) else f"{family}{tensor.bits}"
     if name not in dtypes.NAMES or tensor.lanes != 1:
         raise TypeError(f"a {type(obj).__name__} of {name} x {tensor.lanes} cannot live on a device: cast it first")
     dtype, shape, address = dtypes.named(name), tuple(tensor.shape[: tensor.ndim]), tensor.data + tensor.byte_offset
-    if address % dtype.alignment:
-        raise ValueError(f"this {type(obj).__name__} is not aligned for {dtype}: copy it first")
     if tensor.strides:
         # Some producers divide a negative stride in bytes as if it were unsigned. Wrapping undoes that.
         strides = tuple(ctypes.c_int64(step * dtype.itemsize).value for step in tensor.strides[: tensor.ndim])

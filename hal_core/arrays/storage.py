@@ -11,7 +11,7 @@ import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import array as arrays
-from hal_core.arrays import layout
+from hal_core.arrays import foreign, layout
 from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
@@ -51,12 +51,8 @@ def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
 
 
 def adopted(obj: Any) -> Any:
-    """Another library's array as one of ours on the same memory, if it speaks DLPack. Others stay as they are."""
-    if isinstance(obj, np.ndarray | np.generic | type) or not hasattr(obj, "__dlpack_device__"):
-        return obj
-    from hal_core.arrays import dlpack
-
-    return dlpack.take(obj)
+    """Another library's array as one of ours on the same memory. NumPy's, and other things, stay as they are."""
+    return foreign.take(obj) if foreign.is_foreign(obj) else obj
 
 
 def borrowable(host: HostArray) -> bool:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from hal_core.errors import BackendError
 from hal_core.gpu.driver import Driver
@@ -88,6 +91,9 @@ class GpuMemory(Memory):
 
     def free(self, handle: int, kind: Kind) -> None:
         self.call(self.driver.free, handle, kind)
+
+    def host_view(self, handle: int, size: int) -> HostArray:
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(handle))
 
     def upload(self, dst: int, offset: int, src: HostArray, stream: int) -> None:
         self.call(self._copy_and_wait, dst + offset, src.ctypes.data, src.size, stream)

@@ -24,6 +24,11 @@ def default_rng(device: DeviceSpec = None) -> Generator:
         return _generators[device]
 
 
+def moved(generator: Generator, device: Device) -> Generator:
+    """What a generator becomes on `device`: a default one is that device's default, and any other carries on."""
+    return default_rng(device) if _generators.get(generator.device) is generator else generator.to(device)
+
+
 def seed(n: int | None = None) -> None:
     """Restart every device's default generator, used yet or not, as `Generator(n)`. None makes them unpredictable."""
     global _seed

@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
+from hal_core.runtime.chunks import Chunks
+from hal_core.runtime.lockfree import consume
+from hal_core.runtime.queues import Loan, Queue
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
-    from hal_core.runtime.queues import Queue
 
-_GRAIN = 256
+GRAIN = 256
 _ALWAYS_KEPT = 256 << 20
 """The pool may cache this much, or as much as arrays have ever held if that is more."""
 
@@ -36,14 +38,33 @@ class MemoryStats:
 
 def block_size(size: int) -> int:
     """Round up to one of eight steps in each power of two, which wastes at most an eighth."""
-    step = max(_GRAIN, 1 << size.bit_length() >> 4)
+    step = max(GRAIN, 1 << size.bit_length() >> 4)
     return -(-size // step) * step
 
 
-class Buffer:
-    """One allocation. `queue` used it last, and is None once it is freed. `writer`'s faults may spoil it.
+class Holding:
+    """A block that several buffers, or other libraries, keep alive. It goes back behind each of `queues`.
 
-    `pool` is set while this object must give the memory back; otherwise `keeper` keeps the memory alive.
+    One that is not `reusable` was used on a stream that we cannot follow, and goes to the driver, which waits.
+    """
+
+    __slots__ = ("handle", "kind", "pool", "queues", "reusable", "size")
+
+    def __init__(self, pool: Pool, handle: Handle, size: int, kind: Kind) -> None:
+        self.pool, self.handle, self.size, self.kind = pool, handle, size, kind
+        self.queues: set[Queue] = set()
+        self.reusable = kind != "shared"
+
+    def __del__(self) -> None:
+        self.pool.in_use -= self.size
+        self.pool.put_back(self.handle, self.size, self.kind, self.queues, self.reusable)
+
+
+class Buffer:
+    """One allocation, or one array's part of a `Holding`.
+
+    `queue` used it last, and is None once it is freed. `writer`'s faults may spoil it. `pool` is set while this object
+    must give the memory back; otherwise `keeper` keeps the memory alive.
     A `foreign` buffer is another library's memory, so it may overlap any other.
     """
 
@@ -60,13 +81,13 @@ class Buffer:
         self.writer: Sequence[Queue] = ()
         self.pool = pool
         self.keeper = keeper
-        self.foreign = keeper is not None
+        self.foreign = keeper is not None and type(keeper) is not Holding
 
     def lend(self) -> object:
         """An object that keeps this memory valid for another library, even past `free`."""
         with self.device._lock:
             if self.pool and self.queue:
-                self.keeper = Buffer(self.device, self.handle, self.size, self.kind, self.queue, self.pool)
+                self.keeper = Holding(self.pool, self.handle, self.size, self.kind)
                 self.pool = None
             return self.keeper
 
@@ -75,12 +96,15 @@ class Buffer:
         pool, queue, keeper = self.pool, self.queue, self.keeper
         self.pool = self.queue = self.keeper = None
         if pool is None or queue is None:
-            if self.foreign and queue and queue is not queue.queues.only:
-                queue.queues.hold(keeper, queue)
+            if keeper is not None and queue:
+                if not self.foreign:
+                    keeper.queues.add(queue)
+                elif queue is not queue.queues.only:
+                    queue.queues.hold(keeper if isinstance(keeper, Loan) else Loan(keeper, None), queue)
             return
         pool.in_use -= self.size
         if self.kind == "shared":
-            return pool.discard(self.handle, queue)
+            return pool.put_back(self.handle, self.size, self.kind, {queue}, reusable=False)
         pool.cached += self.size
         pool.blocks[self.size, self.kind].append((self.handle, queue))
 
@@ -93,6 +117,11 @@ class Pool:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.blocks: defaultdict[tuple[int, Kind], list[tuple[Handle, Queue]]] = defaultdict(list)
+        self.unsettled: list[tuple[Handle, int, Kind, set[Queue]]] = []
+        """Blocks that several queues used last. A finaliser cannot order those, so the next allocation does."""
+        self.spent: list[tuple[Handle, Kind, set[Queue]]] = []
+        """Blocks that are never reused. A finaliser cannot wait for their queues, so the next allocation does."""
+        self.staging = Chunks(device)
         self.in_use = self.cached = self.peak = 0
         self.on_reuse = device.origin.on_reuse
 
@@ -104,6 +133,9 @@ class Pool:
         try:
             handle, last = blocks.pop()
         except IndexError:
+            if self.unsettled:
+                self._settle(queue)
+                return self.take(size, kind, queue)
             handle = self._allocate(size, kind)
         else:
             if last is not queue:
@@ -139,9 +171,8 @@ class Pool:
     def _allocate(self, size: int, kind: Kind) -> Handle:
         memory = self.device._memory
         if self.cached > max(self.peak, _ALWAYS_KEPT):
-            self.trim()
-        else:
-            self.trim("shared")
+            self._release_cached()
+        self._release_spent()
         try:
             return memory.allocate(size, kind)
         except OutOfMemoryError:
@@ -155,29 +186,47 @@ class Pool:
                 f"of its {self.device.info.memory:,} bytes. Free some, or work in smaller pieces"
             ) from None
 
-    def discard(self, handle: Handle, queue: Queue) -> None:
-        """Give up a shared block, which is never reused."""
-        if queue is queue.queues.only:
-            self.device._memory.free(handle, "shared")
-        else:  # A finaliser cannot wait for the stream, so the next allocation releases it.
-            self.blocks[0, "shared"].append((handle, queue))
+    def put_back(self, handle: Handle, size: int, kind: Kind, queues: set[Queue], reusable: bool) -> None:
+        """Take a block that `queues` may still be working on. Finalisers call this."""
+        if reusable:
+            self.cached += size
+            if len(queues) == 1:
+                self.blocks[size, kind].append((handle, next(iter(queues))))
+            else:
+                self.unsettled.append((handle, size, kind, queues))
+        elif self.device._queues.only:
+            self.device._memory.free(handle, kind)
+        else:
+            self.spent.append((handle, kind, queues))
 
-    def trim(self, only: Kind | None = None) -> None:
-        """Release the cached blocks, of every kind or of one."""
-        for size, kind in [(0, only)] if only else list(self.blocks):
-            blocks = self.blocks[size, kind]
-            while blocks:
-                try:
-                    handle, queue = blocks.pop()
-                except IndexError:
-                    break
-                try:
-                    queue.drain()
-                    self.device._memory.free(handle, kind)
-                except BaseException:
-                    blocks.append((handle, queue))
-                    raise
-                self.cached -= size
+    def _settle(self, queue: Queue) -> None:
+        def order(block: tuple[Handle, int, Kind, set[Queue]]) -> None:
+            handle, size, kind, others = block
+            for other in others - {queue}:
+                queue.follow(other)
+            self.blocks[size, kind].append((handle, queue))
+
+        consume(self.unsettled, order)
+
+    def _release(self, handle: Handle, kind: Kind, queues: set[Queue], cached: int = 0) -> None:
+        for queue in queues:
+            queue.drain()
+        self.device._memory.free(handle, kind)
+        self.cached -= cached
+
+    def _release_spent(self) -> None:
+        consume(self.spent, lambda block: self._release(*block))
+
+    def _release_cached(self) -> None:
+        consume(self.unsettled, lambda block: self._release(block[0], block[2], block[3], block[1]))
+        for (size, kind), blocks in list(self.blocks.items()):
+            consume(blocks, lambda block: self._release(block[0], kind, {block[1]}, size))  # noqa: B023
+
+    def trim(self) -> None:
+        """Release every block that no array holds."""
+        self._release_cached()
+        self._release_spent()
+        self.staging.trim()
 
     def stats(self) -> MemoryStats:
         return MemoryStats(self.in_use, self.cached, self.peak)

@@ -208,6 +208,14 @@ class Queue:
                 self.fault = self.fault or fault
 
 
+class Loan:
+    """Keeps another library's memory alive. It works on the native stream `producer`, which `stream` keeps."""
+
+    def __init__(self, owner: object, producer: int | None = 0) -> None:
+        self.owner, self.producer = owner, producer
+        self.stream: object = None
+
+
 class Owner:
     """The right to add work to a queue. Dropping it retires the queue."""
 
@@ -238,6 +246,7 @@ class Queues:
         self.local = threading.local()
         self.open: list[Queue] = []
         self.loans: deque[tuple[object, Queue, Handle | None]] = deque()
+        self.null: Queue | None = None
         self.in_transit = Queue(self, None)
         self.in_transit.closed = True
         self.only = None if streams else Queue(self, 0)
@@ -297,10 +306,28 @@ class Queues:
                         self._close(queue)
             self.open = [queue for queue in self.open if queue.fault or not queue.closed]
 
-    def hold(self, loan: object, queue: Queue) -> None:
-        """Keep another library's memory from it until the work now on `queue` is done. Finalisers call this."""
-        if not sys.is_finalizing() and self.live():
-            self.loans.append((loan, queue, None if queue.retired else self.streams.record(queue.handle)))
+    def hold(self, loan: Loan, queue: Queue) -> None:
+        """Keep another library's memory from it until the work now on `queue` is done. Finalisers call this.
+
+        That library's later work waits too, so a call on its arrays takes its place among its own operations.
+        """
+        if sys.is_finalizing() or not self.live():
+            return
+        event = None if queue.retired else self.streams.record(queue.handle)
+        try:
+            # A default stream, which is one with a thread, is ordered with the null stream already.
+            unordered = loan.producer != queue.handle and (loan.producer or not queue.thread)
+            if event is not None and loan.producer is not None and unordered:
+                self.streams.wait(self.other(loan.producer).handle, event)
+        finally:
+            self.loans.append((loan, queue, event))
+
+    def other(self, native: int) -> Queue:
+        """Another library's stream, to order work by. Only that for the null stream, 0, may be kept."""
+        if native:
+            return Queue(self, self.streams.borrow(native), borrowed=True)
+        self.null = self.null or Queue(self, self.streams.borrow(0), borrowed=True)
+        return self.null
 
     def return_loans(self) -> None:
         """Let go of the memory in `hold` whose work is done."""

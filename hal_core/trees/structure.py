@@ -199,9 +199,11 @@ def leaves(tree: Any) -> list[tuple[Path, Any]]:
     return list(Flat(tree).paths())
 
 
-def reachable(tree: Any, expand: Callable[[Any], Children | None] = children) -> Iterator[Any]:
-    """Each leaf at least once, at any depth and through any cycle."""
-    pending, seen = [tree], {}
+def reachable(
+    tree: Any, expand: Callable[[Any], Children | None] = children, seen: dict[int, Any] | None = None
+) -> Iterator[Any]:
+    """Each leaf at least once, at any depth and through any cycle. Containers in `seen`, by id, are passed over."""
+    pending, seen = [tree], {} if seen is None else seen
     while pending:
         obj = pending.pop()
         if id(obj) not in seen:

@@ -1,0 +1,92 @@
+"""Takes other libraries' arrays, whichever protocol they speak, and keeps their streams in order with ours."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hal_core import dtypes
+from hal_core.arrays import array as arrays
+from hal_core.arrays import layout
+from hal_core.plugin.providers import Handle
+from hal_core.runtime.device import Device
+from hal_core.runtime.pool import Buffer
+from hal_core.runtime.queues import Loan
+from hal_core.runtime.selection import target
+
+_INTERFACE = "__cuda_array_interface__"
+
+_CURRENT_STREAMS: dict[str, Callable[[Any, Any], tuple[Any, Handle]]] = {
+    "torch": lambda torch, x: ((stream := torch.cuda.current_stream(x.device)), stream.cuda_stream),
+    "cupy": lambda cupy, x: ((stream := cupy.cuda.get_current_stream(x.device.id)), stream.ptr),
+}
+"""DLPack orders us after a producer, but has no way to order the producer after us. These tell us their streams."""
+
+
+def is_foreign(obj: Any) -> bool:
+    """Whether this is an array of a library other than NumPy."""
+    if isinstance(obj, arrays.Array | np.ndarray | np.generic | type):
+        return False
+    return hasattr(obj, "__dlpack_device__") or hasattr(obj, _INTERFACE)
+
+
+def home(obj: Any) -> Device:
+    """The device that another library's array is on."""
+    if hasattr(obj, "__dlpack_device__"):
+        from hal_core.arrays import dlpack
+
+        return dlpack.home(obj)
+    from hal_core import pointer_info
+
+    address = getattr(obj, _INTERFACE)["data"][0]
+    device = pointer_info(address).device if address else target("gpu")
+    if device._host:
+        raise ValueError(f"this {type(obj).__name__} should be on a GPU, but none has the address {address:#x}")
+    return device
+
+
+def take(obj: Any, aligned: bool = True) -> arrays.Array:
+    """An array that shares `obj`'s memory. The current stream waits for the work that its producer has queued."""
+    if not hasattr(obj, "__dlpack_device__"):
+        return _from_interface(obj)
+    from hal_core.arrays import dlpack
+
+    if getattr(obj, "is_neg", bool)():  # PyTorch exports such a view without its sign.
+        raise BufferError("this tensor is negated lazily: call .resolve_neg() first")
+    array = dlpack.take(obj)
+    if array.handle % array.dtype.alignment and (aligned or not array.device._host):
+        raise ValueError(f"this {type(obj).__name__} is not aligned for {array.dtype}: copy it first")
+    if not array.device._host:
+        for library in {cls.__module__.partition(".")[0] for cls in type(obj).__mro__} & _CURRENT_STREAMS.keys():
+            loan = array._buffer.keeper
+            loan.stream, loan.producer = _CURRENT_STREAMS[library](sys.modules[library], obj)
+    return array
+
+
+def to_read(obj: Any) -> arrays.Array:
+    """`take` for a copy, to which it is no matter that a tensor has a gradient or a pending sign."""
+    if hasattr(obj, "resolve_neg") and (obj.requires_grad or obj.is_conj() or obj.is_neg()):
+        obj = obj.detach().resolve_conj().resolve_neg()
+    return take(obj, aligned=False)
+
+
+def _from_interface(obj: Any) -> arrays.Array:
+    described, name = getattr(obj, _INTERFACE), type(obj).__name__
+    if described.get("mask") is not None:
+        raise TypeError(f"a masked {name} cannot live on a device: pass its values and its mask as two arrays")
+    given, shape, (address, read_only) = np.dtype(described["typestr"]), tuple(described["shape"]), described["data"]
+    dtype = dtypes.resolve(given)
+    strides = tuple(described.get("strides") or layout.dense_strides(shape, dtype.itemsize))
+    if not given.isnative or address % dtype.alignment or any(stride % dtype.itemsize for stride in strides):
+        raise ValueError(f"this {name} is byte-swapped or not aligned for {dtype}: copy it first")
+    device = home(obj)
+    queue, stream = device._queue(), described.get("stream") or 0
+    producer = 0 if stream == device.origin.dlpack_null_stream else stream
+    queue.follow(device._queues.other(producer))
+    loan = Loan(obj, producer)
+    return arrays.Array(
+        Buffer(device, address, 0, "device", queue, None, loan), dtype, shape, strides, 0, None, not read_only
+    )

@@ -1,0 +1,141 @@
+"""Finds the views that share elements, and for each such group the small box of memory that holds them all.
+
+Addresses are split into coordinates, one stride at a time from the longest, as rows and columns split a matrix's.
+Views whose coordinates never meet are independent, however their addresses interleave. No two views are compared,
+so the time is that of sorting them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from hal_core.arrays import layout
+from hal_core.arrays.layout import Shape
+
+_MOST_PERIODS = 32
+
+
+class View(NamedTuple):
+    """A non-empty array in some address space. `key` is the caller's."""
+
+    key: int
+    address: int
+    shape: Shape
+    strides: Shape
+
+    def ends(self) -> tuple[int, int]:
+        """The addresses of its lowest and its highest element."""
+        low, high = layout.span(self.shape, self.strides, 0)
+        return self.address + low, self.address + high
+
+
+@dataclass(frozen=True)
+class Box:
+    """`members` are the views within a dense copy of `cover`, with their addresses and strides in elements.
+
+    Unless it is `readable`, a corner of `cover` lies outside the memory that the views are known to have.
+    """
+
+    cover: View
+    members: list[View]
+    readable: bool
+
+
+Interval: TypeAlias = tuple[int, int, int]
+"""Two ends, both included, and a key."""
+
+
+def touching(intervals: list[Interval], reach: int | None = None) -> list[list[Interval]]:
+    """The groups of intervals that meet. The first group is those that meet something else, which ends at `reach`."""
+    intervals.sort()
+    groups: list[list[Interval]] = [[]]
+    reach = intervals[0][0] - 1 if reach is None else reach
+    for interval in intervals:
+        if interval[0] > reach:
+            groups.append([interval])
+        else:
+            groups[-1].append(interval)
+        if interval[1] > reach:
+            reach = interval[1]
+    return groups
+
+
+def _divide(views: list[View], period: int) -> tuple[list[View], list[View]] | list[list[int]] | None:
+    """Each view as a row number and what remains within a row.
+
+    Or the places of the views in each group whose columns meet no other's; or None if no rows of this length fit.
+    """
+    steps, rests, intervals = [], [], []
+    for place, view in enumerate(views):
+        steps.append(tuple(stride // period if stride > 0 else -(-stride // period) for stride in view.strides))
+        rests.append(view._replace(strides=tuple(s - q * period for s, q in zip(view.strides, steps[-1], strict=True))))
+        low, high = rests[-1].ends()
+        if high - low >= period:
+            return None
+        intervals.append((low % period, low % period + high - low, place))
+    wrapped, *groups = touching(intervals, max(high for _, high, _ in intervals) - period)
+    if not groups:
+        return None
+    groups[-1] += wrapped
+    if len(groups) > 1:
+        return [[place for _, _, place in group] for group in groups]
+    rows = [(rest.ends()[0] - groups[0][0][0]) // period for rest in rests]
+    return (
+        [view._replace(address=row, strides=step) for view, row, step in zip(views, rows, steps, strict=True)],
+        [rest._replace(address=rest.address - row * period) for rest, row in zip(rests, rows, strict=True)],
+    )
+
+
+def _periods(views: list[View]) -> Iterator[int]:
+    """The strides to divide by. The last divides whatever the caller has left in `views` by then."""
+    yield from sorted({abs(s) for view in views for s in view.strides} - {0}, reverse=True)[:_MOST_PERIODS]
+    if unit := math.gcd(*(n for view in views for n in (view.address - views[0].address, *view.strides))):
+        yield unit
+
+
+def _fit(views: list[View]) -> Box | list[list[View]]:
+    """The box around some views, or the groups that they fall into."""
+    rests = list(views)
+    members = [view._replace(address=0, strides=(0,) * len(view.shape)) for view in views]
+    origin, shape, strides = 0, [], []
+    for period in _periods(rests):
+        divided = _divide(rests, period)
+        if isinstance(divided, list):
+            return [[views[place] for place in group] for group in divided]
+        if divided is None:
+            continue
+        rows, rests[:] = divided
+        first, last = min(row.ends()[0] for row in rows), max(row.ends()[1] for row in rows)
+        count, steps = last - first + 1, [step for row in rows for step in row.strides]
+        start, sign = (last, -1) if min(steps, default=0) < 0 >= max(steps, default=0) else (first, 1)
+        origin += start * period
+        if count > 1:
+            shape.append(count)
+            strides.append(sign * period)
+            members = [
+                member._replace(
+                    address=member.address * count + sign * (row.address - start),
+                    strides=tuple(a * count + sign * b for a, b in zip(member.strides, row.strides, strict=True)),
+                )
+                for member, row in zip(members, rows, strict=True)
+            ]
+    cover = View(views[0].key, rests[0].address + origin, tuple(shape), tuple(strides))
+    low, high = cover.ends()
+    return Box(cover, members, min(v.ends()[0] for v in views) <= low and high <= max(v.ends()[1] for v in views))
+
+
+def boxes(views: list[View]) -> Iterator[Box]:
+    """A box for each group of two or more views that may share an element."""
+    pending = [[v._replace(strides=tuple(s * (n > 1) for n, s in zip(v.shape, v.strides, strict=True))) for v in views]]
+    while pending:
+        group = pending.pop()
+        for near in touching([(*view.ends(), place) for place, view in enumerate(group)]):
+            if len(near) > 1:
+                found = _fit([group[place] for _, _, place in near])
+                if isinstance(found, Box):
+                    yield found
+                else:
+                    pending += found

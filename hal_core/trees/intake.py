@@ -1,0 +1,77 @@
+"""Tells what each leaf of a tree is to a move: an array, something to pass through, or something to refuse."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import random
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hal_core.arrays import copying, foreign, storage
+from hal_core.arrays.array import Array
+from hal_core.arrays.mirrored import Mirrored, readable
+from hal_core.errors import UnsupportedError
+from hal_core.trees import structure
+from hal_core.trees.carrying import Source
+
+PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+_FOREIGN_RNGS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_OPAQUE = (type, types.ModuleType, types.FunctionType, logging.Logger)
+"""Whatever these refer to belongs to the program, not to the tree."""
+
+
+def is_array(obj: Any) -> bool:
+    return isinstance(obj, Array | np.ndarray | Mirrored) or foreign.is_foreign(obj)
+
+
+def source(leaf: Any) -> Source:
+    """An array of any library as a move reads it."""
+    if isinstance(leaf, np.ndarray):
+        return storage.host_array(leaf)
+    if isinstance(leaf, Mirrored):
+        return leaf.read() if leaf._pair.host_fresh else source(readable(leaf))
+    array = leaf if isinstance(leaf, Array) else foreign.to_read(leaf)
+    return copying.visible(array) if array._live().device._host else array
+
+
+def _contents(obj: Any) -> structure.Children | None:
+    """What any object holds, marked or not."""
+    if type(obj) in PLAIN or isinstance(obj, _OPAQUE) or is_array(obj):
+        return None
+    if found := structure.children(obj):
+        return found
+    if isinstance(obj, types.MappingProxyType):
+        return (), list(obj.values())
+    package = str(type(obj).__module__).partition(".")[0]
+    if package in ("builtins", "collections") and hasattr(obj, "__contains__") and type(obj) is not range:
+        return (), [] if isinstance(obj, bytearray | memoryview) else [*obj, *structure.attributes(obj).values()]
+    return None if package == "hal_core" else ((), list(structure.attributes(obj).values()))
+
+
+def require_no_arrays(leaf: Any, searched: dict[int, Any]) -> None:
+    """Refuse a leaf that would leave arrays or a random stream behind. `searched` spares looking anywhere twice."""
+    name = f"{type(leaf).__module__}.{type(leaf).__qualname__}".removeprefix("builtins.")
+    if isinstance(leaf, _FOREIGN_RNGS) or name == "torch._C.Generator":
+        raise TypeError(f"a {name} cannot move between devices: use a hal.Generator")
+    if any(map(is_array, structure.reachable(leaf, _contents, searched))):
+        raise TypeError(
+            f"a {name} holds arrays, but is no container: mark its class with @hal.node, "
+            "or use a dict, list, tuple or dataclass"
+        )
+
+
+@contextlib.contextmanager
+def naming(place: Callable[[], str]) -> Iterator[None]:
+    """An error in the block says where in the tree it arose."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) in (TypeError, ValueError, BufferError, UnsupportedError):
+            raise type(error)(f"{place()}: {error}") from None
+        error.add_note(f"while moving {place()}")
+        raise

@@ -1,0 +1,142 @@
+"""`hal.to`, `hal.to_numpy` and `hal.free`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from hal_core import dtypes
+from hal_core.arrays import batch
+from hal_core.arrays.array import Array
+from hal_core.arrays.mirrored import Mirrored
+from hal_core.dtypes import DType
+from hal_core.random import Generator, defaults
+from hal_core.runtime.selection import DeviceSpec, target
+from hal_core.trees import carrying, intake, structure
+from hal_core.trees.carrying import Place, Source
+from hal_core.trees.nodes import Adapted, Lazy
+
+_PRECISIONS: dict[str | None, dict[str, str]] = {None: {}, "single": {"float64": "float32", "complex128": "complex64"}}
+
+
+class Policy(dict[DType, DType]):
+    """The dtype that each one becomes."""
+
+    def __init__(self, precision: str | None) -> None:
+        name = precision.lower() if isinstance(precision, str) else precision
+        if not isinstance(name, str | None) or name not in _PRECISIONS:
+            raise ValueError(f"precision must be None or 'single', not {precision!r}")
+        self.narrowed = _PRECISIONS[name]
+
+    def __missing__(self, dtype: DType) -> DType:
+        name = dtypes.resolve(dtype).name
+        self[dtype] = found = dtypes.named(self.narrowed.get(name, name))
+        return found
+
+
+class Move:
+    """One tree on its way to one place. Every leaf is checked before any is copied."""
+
+    def __init__(self, tree: Any, place: Place, precision: str | None = None) -> None:
+        self.place, self.device, self.policy = place, place or target("cpu"), Policy(precision)
+        self.replaced: dict[int, dict[str, Any]] = {}
+        """For each node that adapts itself: the attributes that it replaced, as they were."""
+        self.flat = structure.Flat(tree, self._expand)
+        self.results: dict[int, Any] = {}
+        self.copied: dict[int, Source] = {}
+        self.kinds: dict[int, Hashable] = {}
+        self.lazy: list[Any] = []
+        self._adapted: dict[Hashable, int] = {}
+        self._twins: list[tuple[int, int]] = []
+        self._searched: dict[int, Any] = {}
+        leaf = None
+        with intake.naming(lambda: self.flat.place(leaf)):
+            for identity, leaf in self.flat.leaves.items():
+                if type(leaf) is np.ndarray and leaf.dtype in self.policy:
+                    self.copied[identity] = leaf
+                elif type(leaf) not in intake.PLAIN:
+                    self._sort(leaf)
+
+    def _expand(self, obj: Any) -> structure.Children | None:
+        found = structure.children(obj)
+        if found and hasattr(type(obj), "__hal_adapt__") and (changes := obj.__hal_adapt__(self.device)):
+            own = structure.attributes(obj)
+            if unknown := [name for name in changes if name not in own]:
+                raise ValueError(f"{type(obj).__name__}.__hal_adapt__ replaces {unknown[0]!r}, which it does not have")
+            self.replaced[id(obj)] = {name: own[name] for name in changes}
+            keys, values = found
+            count = len(keys) - len(own)
+            return keys, [*values[:count], *(own | changes).values()]
+        return found
+
+    def _sort(self, leaf: Any) -> None:
+        if isinstance(leaf, Adapted):
+            first = self._adapted.setdefault((id(leaf.array), leaf.forward, leaf.args), id(leaf))
+            if first != id(leaf):
+                self._twins.append((id(leaf), first))
+            elif isinstance(leaf.array, Lazy):
+                self.lazy.append(leaf)
+            else:
+                self._adapt(leaf, leaf.array)
+        elif isinstance(leaf, Lazy):
+            self.lazy.append(leaf)
+        elif isinstance(leaf, Generator):
+            self.results[id(leaf)] = defaults.moved(leaf, self.device)
+        elif not intake.is_array(leaf):
+            intake.require_no_arrays(leaf, self._searched)
+        elif not self._stays(leaf):
+            self.copied[id(leaf)] = array = intake.source(leaf)
+            self.policy[array.dtype]
+
+    def _stays(self, leaf: Any) -> bool:
+        if isinstance(leaf, Array):
+            leaf._live()
+        ours = isinstance(leaf, Array | Mirrored)
+        return ours and leaf.device is self.place and self.policy[leaf.dtype] is leaf.dtype
+
+    def _adapt(self, leaf: Adapted, array: Any) -> None:
+        if not intake.is_array(array):
+            raise TypeError(f"hal.Adapted takes an array, not {type(array).__name__}")
+        self.copied[id(leaf)] = adapted = intake.source(leaf.forward(intake.source(array), *leaf.args))
+        self.kinds[id(leaf)] = adapted.dtype, leaf.forward
+
+    def run(self) -> Any:
+        """The moved tree."""
+        results, copied, policy = self.results, self.copied, self.policy
+        with batch.freed_on_error([]) as made:
+            for leaf in self.lazy:
+                lazy = leaf.array if isinstance(leaf, Adapted) else leaf
+                results[id(leaf)] = array = lazy.make(policy[lazy.dtype], self.place)
+                made += [array] if isinstance(array, Array) else []
+                if lazy is not leaf:
+                    self._adapt(leaf, array)
+            sources = list(copied.values())
+            given = [array.dtype for array in sources]
+            kinds = list(map(self.kinds.get, copied, given))
+            types = list(map(policy.__getitem__, given))
+            results.update(zip(copied, carrying.carry(sources, types, kinds, self.place, made), strict=True))
+            results.update((twin, results[first]) for twin, first in self._twins)
+            return self.flat.rebuilt(results)
+
+
+def to(tree: Any, device: DeviceSpec, *, precision: str | None = None) -> Any:
+    """A tree like this one with every array on `device`. The input is not changed.
+
+    A `hal.Array` that is there already is returned as it is, and every other array is copied. What is shared stays
+    shared, and views that overlap stay views. `precision="single"` narrows float64 and complex128.
+    """
+    return Move(tree, target(device), precision).run()
+
+
+def to_numpy(tree: Any) -> Any:
+    """A tree like this one with a fresh NumPy copy of every array."""
+    return Move(tree, None).run()
+
+
+def free(tree: Any) -> None:
+    """Free every `hal.Array` in a tree, as its `free` method does."""
+    for leaf in structure.reachable(tree):
+        if isinstance(leaf, Array):
+            leaf.free()
