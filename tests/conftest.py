@@ -7,6 +7,8 @@ import textwrap
 
 import pytest
 
+from .hip_double.harness import install  # noqa: F401  (a fixture)
+
 
 class Sandbox:
     """A folder on the path of the Python processes that it starts. They see none of the user's HAL_ settings."""

@@ -3,29 +3,24 @@
 import pytest
 
 from . import hip_double
-from .test_rocm_double import install, python, without  # noqa: F401  (a fixture)
+from .hip_double.harness import run, scenarios, without
 
-SCENARIOS = hip_double.SOURCES / "rocblas_scenarios.py"
-
-
-def scenario(root, name, **machine):
-    stderr = python(root, SCENARIOS, name, **machine)
-    assert "misuse" not in stderr and "Exception ignored" not in stderr, stderr
+scenario = scenarios("rocblas_scenarios.py")
 
 
 @pytest.mark.parametrize("name", ["uses_views_in_place_and_never_waits", "releases_handles", "survives_each_failure"])
-def test_rocblas(install, name):  # noqa: F811
+def test_rocblas(install, name):
     scenario(install(), name)
 
 
 @pytest.mark.parametrize(("version", "gpus"), [("5.7", 2), ("6.4", 1), ("7.2", 2)])
-def test_each_version_finds_its_own(install, version, gpus):  # noqa: F811
+def test_each_version_finds_its_own(install, version, gpus):
     scenario(install(version), "computes", gpus=["gfx90a"] * gpus)
 
 
-def test_rocm_warns_once_and_works_without_rocblas(install, tmp_path):  # noqa: F811
+def test_rocm_warns_once_and_works_without_rocblas(install, tmp_path):
     scenario(without(install(), tmp_path, "librocblas*"), "is_missing")
 
 
-def test_the_double_is_strict(install):  # noqa: F811
-    python(install(), SCENARIOS, "is_strict")
+def test_the_double_is_strict(install):
+    run(install(), hip_double.SOURCES / "rocblas_scenarios.py", "is_strict")

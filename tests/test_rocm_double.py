@@ -1,52 +1,29 @@
 """Layer 5: the rocm backend on the double of HIP. The bodies are in hip_double/scenarios.py and strictness.py."""
 
-import functools
 import json
 import shutil
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from . import hip_double
-from .vendor.sdks import lacking, rocm_headers
+from .hip_double.harness import python, run, scenarios, without
 
-
-@pytest.fixture(scope="module")
-def install(tmp_path_factory):
-    if problem := hip_double.why_unavailable():
-        lacking(problem)
-
-    @functools.cache
-    def install(version="6.4", on_headers=True):
-        return hip_double.build(tmp_path_factory.mktemp("rocm"), version, rocm_headers(version) if on_headers else None)
-
-    return install
-
-
-def python(root, *arguments, status=0, env=None, **machine):
-    env = hip_double.environment(root, **machine) | (env or {})
-    done = subprocess.run([sys.executable, *arguments], env=env, cwd=root, capture_output=True, text=True, timeout=900)
-    assert done.returncode == status, done.stdout[-6000:] + done.stderr[-6000:]
-    return done.stderr
-
-
-def scenario(root, name, *arguments, **options):
-    stderr = python(root, hip_double.SOURCES / "scenarios.py", name, *arguments, **options)
-    assert "misuse" not in stderr and "Exception ignored" not in stderr, stderr  # These can come as the process exits.
-
-
-def without(root, tmp_path, library):
-    copy = shutil.copytree(root / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns(library)).parent
-    (copy / "control.so").symlink_to(root / "control.so")
-    return copy
+scenario = scenarios("scenarios.py")
 
 
 @pytest.mark.parametrize("version", hip_double.VERSIONS)
 @pytest.mark.parametrize(
-    "name", ["describes_devices", "runs_kernels", "replays_native_graphs", "compiles_without_starting"]
+    "name",
+    [
+        "describes_devices",
+        "runs_kernels",
+        "replays_native_graphs",
+        "drops_a_graph_while_another_is_captured",
+        "keeps_events_past_their_streams",
+        "compiles_without_starting",
+    ],
 )
 def test_each_version(install, version, name):
     scenario(install(version), name)
@@ -61,7 +38,6 @@ def test_each_version(install, version, name):
         "reports_faults",
         "orders_streams",
         "loses_no_output_to_another_threads_waits",
-        "drops_a_graph_while_another_is_captured",
         "leaves_the_current_device_alone",
         "releases_what_threads_held",
         "refuses_a_forked_child",
@@ -80,13 +56,6 @@ def test_the_launch_path_for_a_single_gpu(install, name):
     scenario(install(), name, gpus=["gfx1100"])
 
 
-def without_misuse(root, tmp_path, *arguments, **machine):
-    log = tmp_path / "misuse.log"
-    log.touch()
-    python(root, *arguments, env={"HIP_DOUBLE_MISUSE_LOG": str(log)}, **machine)
-    assert log.read_text() == ""
-
-
 @pytest.mark.parametrize(
     ("version", "gpus", "only", "least"),
     [
@@ -98,19 +67,19 @@ def without_misuse(root, tmp_path, *arguments, **machine):
 )
 def test_rocm_is_certified(install, tmp_path, version, gpus, only, least):
     command = ["-m", "hal_core", "certify", "rocm", "--json", tmp_path / "report.json"]
-    without_misuse(install(version), tmp_path, *command, *(f"--only={part}" for part in only), gpus=gpus)
+    python(install(version), *command, *(f"--only={part}" for part in only), gpus=gpus)
     assert json.loads((tmp_path / "report.json").read_text())["counts"]["passed"] > least
 
 
 def test_native_code_runs_on_a_gpu_that_is_not_the_current_one(install, tmp_path):
     tests = hip_double.SOURCES.with_name("test_native.py")
-    without_misuse(install(), tmp_path, "-m", "pytest", tests, "--hal-device=rocm:1", f"--basetemp={tmp_path}/inner")
+    python(install(), "-m", "pytest", tests, "--hal-device=rocm:1", f"--basetemp={tmp_path}/inner")
 
 
 @pytest.mark.parametrize("device", ["rocm:0", "rocm:1"])
 def test_the_blur_example_matches_numpy(install, tmp_path, device):
     np.save(image := tmp_path / "image.npy", np.random.default_rng(0).integers(0, 256, (37, 150, 3), np.uint8))
-    assert python(install(), hip_double.SOURCES.parents[1] / "examples/blur.py", image, "--device", device) == ""
+    assert python(install(), hip_double.SOURCES.parents[1] / "examples/blur.py", image, "--device", device).stderr == ""
 
 
 def test_running_out_of_memory_leaves_no_error_for_other_libraries(install):
@@ -124,11 +93,16 @@ def test_no_gpu_is_explained(install, version, code):
 
 def test_a_gpu_that_the_compiler_does_not_know_is_refused(install):
     code = "import hal_core as hal; hal.ones(4, device='rocm')"
-    assert "cannot compile for 'gfx1201'" in python(install("5.7"), "-c", code, status=1, gpus=["gfx1201"])
+    assert "cannot compile for 'gfx1201'" in python(install("5.7"), "-c", code, status=1, gpus=["gfx1201"]).stderr
 
 
 def test_all_of_64_gpus_are_listed(install):
-    scenario(install(), "lists", *(f"0000:{0x10 + slot:02x}:00.0" for slot in range(64)), gpus=["gfx90a"] * 64)
+    scenario(
+        install(),
+        "lists",
+        *(f"{slot // 32:04x}:{0x10 + slot % 32:02x}:00.0" for slot in range(64)),
+        gpus=["gfx90a"] * 64,
+    )
 
 
 def test_both_visibility_filters_apply(install):
@@ -156,7 +130,7 @@ def test_the_search_order(install, tmp_path):
     env["LD_LIBRARY_PATH"] += "/lib"
     code = "import sys, hal_rocm; sys.stderr.write(hal_rocm.hal_backends()[0].libraries()['hiprtc'])"
     for variable, place in places.items():
-        assert python(install(), "-c", code, env=env) == f"found: {tmp_path / place}/lib/libhiprtc.so.6"
+        assert python(install(), "-c", code, env=env).stderr == f"found: {tmp_path / place}/lib/libhiprtc.so.6"
         env[variable] = ""
 
 
@@ -189,9 +163,12 @@ def test_the_double_works_without_amds_headers(install, version):
         ("captures_without_running", 0),
         ("refuses_misuse_of_graphs", 0),
         ("notices_stray_work", 0),
+        ("refuses_an_event_without_its_stream", 0),
+        ("refuses_misuse_of_peers_and_handles", 0),
+        ("refuses_misuse_of_hsa", 0),
         ("touches_device_memory", -signal.SIGSEGV),
         ("compiles_for_an_unknown_gpu", -signal.SIGABRT),
     ],
 )
 def test_the_double_is_strict(install, name, status):
-    python(install(), hip_double.SOURCES / "strictness.py", name, status=status)
+    run(install("5.7"), hip_double.SOURCES / "strictness.py", name, status=status)

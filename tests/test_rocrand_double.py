@@ -2,13 +2,9 @@
 
 import pytest
 
-from . import hip_double
-from .test_rocm_double import install, python, without  # noqa: F401  (a fixture)
+from .hip_double.harness import scenarios, without
 
-
-def scenario(root, name):
-    stderr = python(root, hip_double.SOURCES / "rocrand_scenarios.py", name)
-    assert "misuse" not in stderr and "Exception ignored" not in stderr, stderr
+scenario = scenarios("rocrand_scenarios.py")
 
 
 @pytest.mark.parametrize(
@@ -21,9 +17,9 @@ def scenario(root, name):
         "is_left_alone_in_a_forked_child",
     ],
 )
-def test_rocrand(install, name):  # noqa: F811
+def test_rocrand(install, name):
     scenario(install(), name)
 
 
-def test_rocm_works_without_rocrand(install, tmp_path):  # noqa: F811
+def test_rocm_works_without_rocrand(install, tmp_path):
     scenario(without(install(), tmp_path, "librocrand*"), "is_missing")

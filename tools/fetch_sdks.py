@@ -207,6 +207,7 @@ PIECES = (
     Piece("rocm-sid", Debian(("sid",))),
     Piece("rocm-experimental", Debian(("sid", "experimental"))),
     Piece("rocblas-sid", DebianRocblas(("sid",), ("librocblas-dev",))),
+    Piece("rocblas-experimental", DebianRocblas(("sid", "experimental"), ("librocblas-dev/experimental",))),
 )
 
 

@@ -11,6 +11,7 @@ enum hipError_t : int {
     hipErrorInvalidDevice, hipErrorInvalidImage = 200, hipErrorNoBinaryForGpu = 209, hipErrorInvalidHandle = 400,
     hipErrorNotFound = 500, hipErrorNotReady = 600, hipErrorLaunchFailure = 719, hipErrorUnknown = 999,
     hipErrorIllegalState = 401, hipErrorStreamCaptureUnsupported = 900, hipErrorStreamCaptureInvalidated,
+    hipErrorInvalidDevicePointer = 17, hipErrorInvalidContext = 201, hipErrorPeerAccessAlreadyEnabled = 704,
 };
 enum hipDeviceAttribute_t : int {
     hipDeviceAttributeCanMapHostMemory = 3, hipDeviceAttributeManagedMemory = 24,
@@ -22,7 +23,10 @@ enum hipStreamCaptureMode : int { hipStreamCaptureModeRelaxed = 2 };
 enum hiprtcResult : int {
     HIPRTC_SUCCESS, HIPRTC_ERROR_INVALID_PROGRAM = 4, HIPRTC_ERROR_COMPILATION = 6, HIPRTC_ERROR_INTERNAL_ERROR = 11,
 };
-enum { hipStreamNonBlocking = 1, hipMemAttachGlobal = 1 };
+enum { hipStreamNonBlocking = 1, hipMemAttachGlobal = 1, hipIpcMemLazyEnablePeerAccess = DOUBLE_MAJOR > 5 };
+enum hipMemoryType : int { hipMemoryTypeHost = DOUBLE_MAJOR > 5, hipMemoryTypeDevice, hipMemoryTypeManaged = 3 + (DOUBLE_MAJOR < 6) };
+struct hipPointerAttribute_t { hipMemoryType type; int device; void *devicePointer, *hostPointer; int isManaged, a; };
+struct hipIpcMemHandle_t { char bytes[64]; };
 using hipStream_t = struct ihipStream_t *;
 using hipEvent_t = struct ihipEvent_t *;
 using hipModule_t = struct ihipModule_t *;

@@ -48,15 +48,36 @@ static string exports(const string &source) {
     return lines + "\n";
 }
 
-static string take_file(const string &path) {
+static string read_file(const string &path) {
     string content;
     if (FILE *file = fopen(path.c_str(), "rb")) {
         char piece[4096];
         while (size_t size = fread(piece, 1, sizeof piece, file)) content.append(piece, size);
         fclose(file);
-        remove(path.c_str());
     }
     return content;
+}
+
+// The host library for a source, or nothing and a log. It is the same for every version and architecture, so
+// installs that are given one folder of kernels build it once.
+static string built(const string &source, string &log) {
+    string kept = DOUBLE_KERNELS "/" + std::to_string(std::hash<string>()(source)) + "-" + std::to_string(source.size());
+    if (string library = read_file(kept); !library.empty()) return library;
+    char folder[] = DOUBLE_KERNELS "/build-XXXXXX";
+    if (!mkdtemp(folder)) crash("no room to build");
+    string output = string(folder) + "/kernel.so", errors = string(folder) + "/log";
+    // Like the real one, it finds no header, not even hip/hip_runtime.h.
+    // The host's tools must not inherit the libraries that a test put in front of the system's.
+    string command = "env -u LD_PRELOAD g++ -x c++ -std=c++17 -O1 -w -pipe -fPIC -shared -fvisibility=hidden -nostdinc "
+        "-fno-exceptions -fno-strict-aliasing -ffp-contract=off -fno-math-errno -nostdlib -Wl,-z,defs,-Bsymbolic "
+        "-include '" DOUBLE_SOURCES "/device.h' - -lm -lc -lgcc -o '" + output + "' 2>'" + errors + "'";
+    FILE *compiler = popen(command.c_str(), "we");
+    if (!compiler) crash("g++ cannot be started");
+    fputs((source + exports(source)).c_str(), compiler);
+    bool good = !pclose(compiler) && !rename(output.c_str(), kept.c_str());
+    log = read_file(errors);
+    for (const string &path : {output, errors, string(folder)}) remove(path.c_str());
+    return good ? read_file(kept) : "";
 }
 
 extern "C" {
@@ -85,22 +106,8 @@ hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int count, Strings opti
     for (int i = 0; i < count; i++) sscanf(options[i], "--offload-arch=%23[^:]", head.architecture);
     if (!knows(head.architecture)) crash("an unknown architecture");
 
-    char folder[] = DOUBLE_ROOT "/build-XXXXXX";
-    if (!mkdtemp(folder)) return HIPRTC_ERROR_INTERNAL_ERROR;
-    string output = string(folder) + "/kernel.so", log = string(folder) + "/log";
-    // Like the real one, it finds no header, not even hip/hip_runtime.h.
-    // The host's tools must not inherit the libraries that a test put in front of the system's.
-    string command = "env -u LD_PRELOAD g++ -x c++ -std=c++17 -O1 -w -pipe -fPIC -shared -fvisibility=hidden -nostdinc "
-        "-fno-exceptions -fno-strict-aliasing -ffp-contract=off -fno-math-errno -nostdlib -Wl,-z,defs,-Bsymbolic "
-        "-include '" DOUBLE_SOURCES "/device.h' - -lm -lc -lgcc -o '" + output + "' 2>'" + log + "'";
-    FILE *compiler = popen(command.c_str(), "we");
-    if (!compiler) return HIPRTC_ERROR_INTERNAL_ERROR;
-    fputs((program->source + exports(program->source)).c_str(), compiler);
-    int status = pclose(compiler);
-    string library = take_file(output);
-    program->log = take_file(log);
-    remove(folder);
-    if (status) return HIPRTC_ERROR_COMPILATION;
+    string library = built(program->source, program->log);
+    if (library.empty()) return HIPRTC_ERROR_COMPILATION;
     head.size = library.size();
     program->code = string((char *)&head, sizeof head) + library;
     return HIPRTC_SUCCESS;

@@ -133,7 +133,8 @@ def is_unavailable(*phrases):
 def uses_the_loaded_copy(other):
     ctypes.CDLL(f"{other}/lib/libamdhip64.so.6")
     (status,) = (backend for backend in hal.backends() if backend.name == "rocm")
-    assert status.functional and all(state.startswith(f"found: {other}/") for state in status.libraries.values())
+    assert status.functional and list(status.libraries) == ["HIP", "hiprtc", "HSA", "rocBLAS", "rocRAND", "MIOpen"]
+    assert all(state.startswith(f"found: {other}/") for state in status.libraries.values())
 
 
 def compiles_without_starting():
@@ -211,6 +212,28 @@ def orders_streams():
     assert not end.done()
     assert x.numpy().tolist() == [7] * 64
     assert end.done() and start.elapsed(end) > 0
+
+
+def keeps_events_past_their_streams():
+    device, hip, native = hal.device("rocm:0"), control.runtime(), ctypes.c_void_p()
+    x = hal.array(np.ones(8))
+    assert hip.hipStreamCreateWithPriority(ctypes.byref(native), 1, 0) == 0
+    pairs = []
+    for stream in (hal.Stream(), hal.Stream.from_handle(device, native.value)):
+        with stream:
+            start = stream.record()
+            saxpy(x, 1.0, x, ndrange=8)
+            pairs.append((start, stream.record()))
+        assert not pairs[-1][1].done()
+    del stream, start
+    assert hip.hipStreamDestroy(native) == 0
+    assert x.numpy().tolist() == [4] * 8
+    settle(device)
+    for start, end in pairs:
+        hal.current_stream().wait(end)
+        assert end.done() and start.elapsed(end) > 0
+    del pairs, start, end
+    assert (control.live()["streams"], control.live()["events"]) == (1, 0)
 
 
 def quadrupling(device):

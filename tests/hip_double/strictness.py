@@ -10,6 +10,7 @@ import pytest
 
 import hal_core as hal
 import hal_rocm
+from hal_rocm.hsa import HsaRuntime, open_hsa
 
 backend = hal_rocm.hal_backends()[0]
 driver = backend.driver
@@ -114,6 +115,7 @@ def captures_without_running():
     driver.launch_graph(graph, stream)
     assert control.misuses() == 0 and control.live()["graphs"] == 1
     driver.destroy_graph(graph)
+    driver.synchronize_stream(stream)
     assert control.misuses() == 1 and control.live()["graphs"] == 0
 
 
@@ -149,12 +151,57 @@ def refuses_misuse_of_graphs():
 
 
 def notices_stray_work():
-    small, early = driver.allocate(16, "device"), driver.allocate(16, "device")
+    small, early = driver.allocate(16, "device"), driver.allocate(16, "pinned")
     launch(driver.function(load("gfx942"), "k"), small, 5)
     driver.zero(early, 16, 0)
-    driver.free(early, "device")
+    driver.enter(1)
+    driver.zero(early, 16, 0)
+    driver.free(early, "pinned")  # This waits for the device that made the memory, and for no other.
+    assert control.misuses() == 1
     driver.synchronize_stream(0)
     assert control.misuses() == 2
+
+
+def refuses_an_event_without_its_stream():
+    call = driver.api.call
+    stream = driver.api.get("hipStreamCreateWithPriority", "uintptr_t", 0, 0)
+    call("hipEventRecord", event := driver.create_event(), stream)
+    call("hipStreamDestroy", stream)
+    each_is_misuse(
+        lambda: call("hipEventQuery", event),
+        lambda: call("hipEventSynchronize", event),
+        lambda: call("hipStreamWaitEvent", 0, event, 0),
+    )
+
+
+def refuses_misuse_of_peers_and_handles():
+    driver.enter(1)
+    far = driver.allocate(512, "shared")
+    driver.enter(0)
+    small, shared = driver.allocate(512, "device"), driver.allocate(512, "shared")
+    each_is_misuse(
+        lambda: driver.copy(small, far, 4, 0),
+        lambda: driver.enable_peer_access(1),
+        lambda: driver.export_memory(small),
+        lambda: driver.export_memory(shared + 256),
+        lambda: driver.export_memory(far),
+        lambda: driver.open_memory(driver.export_memory(shared)),
+        lambda: driver.open_memory(bytes(64)),
+        lambda: driver.close_memory(shared),
+    )
+
+
+def refuses_misuse_of_hsa():
+    api = open_hsa(driver.api.path)
+    null, number = api.ffi.NULL, api.ffi.new("uint32_t *")
+    unsized = api.ffi.new("hsa_amd_pointer_info_t *")
+    each_is_misuse(
+        lambda: api.call("hsa_iterate_agents", null, null),
+        lambda: HsaRuntime(api).allocation(0),
+        lambda: api.call("hsa_agent_get_info", (1,), 16, number),
+        lambda: api.call("hsa_amd_memory_pool_get_info", (HsaRuntime(api).agents[0].handle,), 0, number),
+        lambda: api.call("hsa_amd_pointer_info", 4096, unsized, null, null, null),
+    )
 
 
 def touches_device_memory():

@@ -10,3 +10,4 @@ hal_memory = _backend.hal_memory
 hal_launcher = _backend.hal_launcher
 hal_blas = _backend.hal_blas
 hal_rng = _backend.hal_rng
+hal_transport = _backend.hal_transport

@@ -1,13 +1,16 @@
-"""Puts HIP and hiprtc together as a backend."""
+"""Puts HIP, hiprtc and HSA together as a backend."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Mapping
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
-from hal_core.gpu import Binding, BlasLibrary, Driver, GpuBackend, Toolchain, describe_libraries, has_gpu
-from hal_core.plugin import Rng, hookimpl
+from hal_core import BackendError, DeviceUnavailableError
+from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
+from hal_core.plugin import Blas, DeviceInfo, Rng, capabilities, hookimpl
 
 if TYPE_CHECKING:
     from hal_core import Device
@@ -18,6 +21,8 @@ class RocmBackend(GpuBackend):
     name = "rocm"
     dlpack_devices = (10,)
     priority = 20
+    _architectures: Sequence[str] = ()
+    """Those of the GPUs, once the runtime has started and has a compiler."""
 
     @functools.cached_property
     def _hip(self) -> Binding:
@@ -30,6 +35,17 @@ class RocmBackend(GpuBackend):
         from hal_rocm.toolchain import Hiprtc
 
         return Hiprtc(self._hip.path)
+
+    @functools.cached_property
+    def _hsa(self) -> Binding:
+        from hal_rocm.hsa import open_hsa
+
+        return open_hsa(self._hip.path)
+
+    def _miopen(self) -> Path:
+        from hal_rocm.libraries import find_miopen
+
+        return find_miopen(self._hip.path)
 
     @functools.cached_property
     def _rocrand(self) -> Binding:
@@ -46,13 +62,62 @@ class RocmBackend(GpuBackend):
 
         return RocmRng(provider, device, lambda: self._rocrand)
 
+    @hookimpl
+    def hal_blas(self, device: Device) -> Blas | None:
+        if device.backend == self.name and (reason := self._why_no_blas_kernels(device.info.architecture)):
+            warnings.warn(f"hal.blas uses slower, portable kernels on {device}: {reason}", RuntimeWarning, stacklevel=1)
+            return None
+        return super().hal_blas(device)
+
     def open_driver(self) -> Driver:
         hip = self._hip
         from hal_rocm.driver import HipDriver
 
-        driver = HipDriver(hip)
-        self.open_toolchain()  # Even a fill needs a kernel, so a GPU without the compiler is not usable.
-        return driver
+        return HipDriver(hip, self._why_no_device)
+
+    def _why_no_device(self) -> str:
+        from hal_rocm.diagnosis import why_no_device
+
+        try:
+            return why_no_device(self._hiprtc.architectures)
+        except DeviceUnavailableError:
+            return why_no_device(())
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        infos = super().devices()
+        # Even a fill needs a kernel, so a GPU without the compiler is not usable.
+        known = self._hiprtc.architectures
+        self._architectures = sorted({info.architecture for info in infos})
+        if infos and not any(architecture in known for architecture in self._architectures):
+            raise DeviceUnavailableError(self._why_no_compiler(self._architectures[0]))
+        return infos
+
+    def _why_no_compiler(self, architecture: str) -> str | None:
+        if architecture in self._hiprtc.architectures:
+            return None
+        advice = "install a newer ROCm, or hide that GPU with HIP_VISIBLE_DEVICES"
+        return f"{self._hiprtc.path} cannot compile for {architecture!r}: {advice}"
+
+    def _why_no_blas_kernels(self, architecture: str) -> str | None:
+        from hal_rocm.diagnosis import why_no_blas_kernels
+
+        try:
+            return why_no_blas_kernels(self.blas.path, architecture)
+        except DeviceUnavailableError:  # The lack of the library itself is reported on its own.
+            return None
+
+    def open_fabric(self) -> Fabric:
+        from hal_rocm.driver import HipDriver
+        from hal_rocm.fabric import HsaFabric
+        from hal_rocm.hsa import HsaRuntime
+
+        def on_device(index: int, *call: Any) -> Any:
+            return self._context(index).call(*call)
+
+        try:
+            return HsaFabric(HsaRuntime(self._hsa), cast(HipDriver, self.driver), self.devices(), on_device)
+        except BackendError as error:
+            raise DeviceUnavailableError(f"{self._hsa.path} cannot describe the machine: {error}") from None
 
     def open_toolchain(self) -> Toolchain:
         return self._hiprtc
@@ -63,14 +128,29 @@ class RocmBackend(GpuBackend):
         return open_rocblas(self._hip.path)
 
     def libraries(self) -> Mapping[str, str]:
-        return describe_libraries(
+        found = describe_libraries(
             {
                 "HIP": lambda: self._hip.path,
                 "hiprtc": lambda: self._hiprtc.path,
+                "HSA": lambda: self._hsa.path,
                 "rocBLAS": lambda: self.blas.path,
                 "rocRAND": lambda: self._rocrand.path,
+                "MIOpen": self._miopen,
             }
         )
+        for architecture in self._architectures:
+            for name, why_not in (("hiprtc", self._why_no_compiler), ("rocBLAS", self._why_no_blas_kernels)):
+                if reason := why_not(architecture):
+                    found[f"{name} for {architecture}"] = f"missing: {reason}"
+        return found
+
+    def missing(self, capability: str) -> str | None:
+        if capability == capabilities.CROSS_CORRELATION:
+            try:
+                self._miopen()
+            except DeviceUnavailableError as error:
+                return str(error)
+        return None
 
     def hardware_present(self) -> bool:
         return has_gpu(0x1002, "/dev/kfd")

@@ -15,6 +15,10 @@ typedef struct {
 typedef struct {
     char name[256]; char _ids[32]; size_t totalGlobalMem; char _before[864]; char gcnArchName[256]; char _after[56];
 } hipDeviceProp_tR0600;
+typedef struct {
+    int _type; int device; uintptr_t devicePointer; uintptr_t hostPointer; int isManaged; unsigned _flags;
+} hipPointerAttribute_t;
+typedef struct { char reserved[64]; } hipIpcMemHandle_t;
 int hipGetDeviceProperties(hipDeviceProp_t *, int);
 int hipGetDevicePropertiesR0600(hipDeviceProp_tR0600 *, int);
 
@@ -36,6 +40,14 @@ int hipFree(uintptr_t);
 int hipHostFree(uintptr_t);
 int hipMemcpyAsync(uintptr_t, uintptr_t, size_t, int, uintptr_t);
 int hipMemsetAsync(uintptr_t, int, size_t, uintptr_t);
+int hipPointerGetAttributes(hipPointerAttribute_t *, uintptr_t);
+int hipMemGetAddressRange(uintptr_t *, size_t *, uintptr_t);
+
+int hipDeviceCanAccessPeer(int *, int, int);
+int hipDeviceEnablePeerAccess(int, unsigned);
+int hipIpcGetMemHandle(hipIpcMemHandle_t *, uintptr_t);
+int hipIpcOpenMemHandle(uintptr_t *, hipIpcMemHandle_t, unsigned);
+int hipIpcCloseMemHandle(uintptr_t);
 
 int hipDeviceGetStreamPriorityRange(int *, int *);
 int hipStreamCreateWithPriority(uintptr_t *, unsigned, int);
@@ -76,10 +88,12 @@ int amd_comgr_get_isa_name(size_t, const char **);
 class Hip(IntEnum):
     """Constants by their names in the headers. Each has the same value in every version that we support."""
 
+    hipErrorInvalidValue = 1
     hipErrorOutOfMemory = 2
     hipErrorNoDevice = 100
     hipErrorInvalidDevice = 101
     hipErrorNotReady = 600
+    hipErrorPeerAccessAlreadyEnabled = 704
     hipMemcpyDefault = 4
     hipStreamNonBlocking = 1
     hipStreamCaptureModeRelaxed = 2
@@ -93,3 +107,8 @@ class Hip(IntEnum):
     hipDeviceAttributeMultiprocessorCount = 63
     hipDeviceAttributeMaxSharedMemoryPerBlock = 74
     hipDeviceAttributeWarpSize = 87
+
+
+def changed_constants(major: int) -> dict[str, int]:
+    """The constants whose values differ between versions, as a major version has them."""
+    return {"hipIpcMemLazyEnablePeerAccess": 0 if major < 6 else 1}

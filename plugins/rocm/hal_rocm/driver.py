@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import os
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from hal_core import BackendError, DeviceUnavailableError
-from hal_core.gpu import Binding, Dim3, DriverTable, TableDriver
-from hal_core.plugin import DeviceInfo, capabilities
-from hal_rocm.declarations import Hip
+from hal_core.gpu import Binding, Dim3, DriverTable, IpcTable, Located, PeerTable
+from hal_core.plugin import DeviceInfo, Kind, capabilities
+from hal_rocm.declarations import Hip, changed_constants
+from hal_rocm.events import EventKeeper
 
-_KERNEL_DRIVER = "/dev/kfd"
-_FILTERS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_BLOCK = 2 << 20
+"""HSA cuts device memory from blocks of this size, and a process that opens a part of one gets all of it."""
 
 _TABLE = DriverTable(
     allocate={
@@ -47,30 +50,32 @@ _TABLE = DriverTable(
     non_blocking=Hip.hipStreamNonBlocking,
     out_of_memory=Hip.hipErrorOutOfMemory,
     not_ready=Hip.hipErrorNotReady,
+    peers=PeerTable("hipDeviceCanAccessPeer", "hipDeviceEnablePeerAccess", Hip.hipErrorPeerAccessAlreadyEnabled),
 )
 
 
-def _why_no_device() -> str:
-    if filters := [f"{name}={os.environ[name]!r}" for name in _FILTERS if name in os.environ]:
-        return f"check {' and '.join(filters)}, which may hide it"
-    if not os.path.exists(_KERNEL_DRIVER):
-        return f"{_KERNEL_DRIVER} is missing, so load the amdgpu driver, or pass it and /dev/dri to the container"
-    if not os.access(_KERNEL_DRIVER, os.R_OK | os.W_OK):
-        return f"this user cannot open {_KERNEL_DRIVER}, so join the group that owns it, usually 'render'"
-    return "check with rocminfo that this ROCm supports the card"
+def _explain(api: Binding, status: int) -> str:
+    # From 7 a failure stays on record until it is read, and PyTorch would take it for one of its own.
+    api.function("hipGetLastError")()
+    words = (api.text(api.function(name)(status)) for name in ("hipGetErrorName", "hipGetErrorString"))
+    return ", ".join(dict.fromkeys(words))
 
 
-class HipDriver(TableDriver):
-    """Making one starts HIP, or raises `DeviceUnavailableError`."""
+class HipDriver(EventKeeper):
+    """Making one starts HIP, or raises `DeviceUnavailableError`, which ends in `why_no_device` if it has none."""
 
     max_grid = (2**31 - 1, 65535, 65535)
     max_threads = 2**32 - 1
 
-    def __init__(self, api: Binding) -> None:
-        super().__init__(api, _TABLE)
-        api.explain = self._explain
+    def __init__(self, api: Binding, why_no_device: Callable[[], str]) -> None:
+        api.explain = functools.partial(_explain, api)
         number = api.get("hipRuntimeGetVersion", "int")
         self.version = number // 10_000_000, number // 100_000 % 100
+        flags = changed_constants(self.version[0])["hipIpcMemLazyEnablePeerAccess"]
+        ipc = IpcTable("hipIpcMemHandle_t", "hipIpcGetMemHandle", "hipIpcOpenMemHandle", "hipIpcCloseMemHandle", flags)
+        super().__init__(api, dataclasses.replace(_TABLE, ipc=ipc))
+        self.numbers_partitions = self.version >= (6, 2)
+        """Whether a PCI address is sure to tell the partitions of a card apart. Older versions may end each in 0."""
         what = "HIP {}.{} at {}".format(*self.version, api.path)
         if self.version < (5, 7):
             raise DeviceUnavailableError(f"{what} is too old: {api.advice}")
@@ -80,14 +85,7 @@ class HipDriver(TableDriver):
         except BackendError as error:
             if error.code not in (Hip.hipErrorNoDevice, Hip.hipErrorInvalidDevice):  # 5.7 gives the second.
                 raise
-            raise DeviceUnavailableError(f"{what} found no AMD GPU ({error}): {_why_no_device()}") from None
-
-    def _explain(self, status: int) -> str:
-        api = self.api
-        # From 7 a failure stays on record until it is read, and PyTorch would take it for one of its own.
-        api.function("hipGetLastError")()
-        words = (api.text(api.function(name)(status)) for name in ("hipGetErrorName", "hipGetErrorString"))
-        return ", ".join(dict.fromkeys(words))
+            raise DeviceUnavailableError(f"{what} found no AMD GPU ({error}): {why_no_device()}") from None
 
     def devices(self) -> Sequence[DeviceInfo]:
         return [self._describe(index) for index in range(self.count)]
@@ -106,6 +104,8 @@ class HipDriver(TableDriver):
             capabilities.PINNED: attribute(Hip.hipDeviceAttributeCanMapHostMemory),
             capabilities.MANAGED: attribute(Hip.hipDeviceAttributeManagedMemory),
             capabilities.STREAM_PRIORITIES: True,
+            capabilities.IPC: True,
+            capabilities.CROSS_CORRELATION: True,
         }
         return DeviceInfo(
             name=api.text(properties.name) or f"AMD {architecture}",
@@ -129,6 +129,28 @@ class HipDriver(TableDriver):
     def leave(self, previous: int) -> None:
         self.api.call("hipSetDevice", previous)
 
+    def allocate(self, size: int, kind: Kind) -> int:
+        return super().allocate(-(-size // _BLOCK) * _BLOCK if kind == "shared" else size, kind)
+
+    def locate(self, address: int) -> Located | None:
+        """What HIP knows of an address that is not 0."""
+        api = self.api
+        try:
+            found = api.get("hipPointerGetAttributes", "hipPointerAttribute_t", address)
+        except BackendError as error:
+            if error.code == Hip.hipErrorInvalidValue:  # Newer versions succeed, and leave the pointers null.
+                return None
+            raise
+        if not found.devicePointer:
+            return None
+        # The struct's own word for the kind was renumbered in 6.
+        kind: Literal["managed", "pinned", "device"]
+        kind = "managed" if found.isManaged else "pinned" if found.hostPointer else "device"
+        size = api.ffi.new("size_t *")
+        base = api.get("hipMemGetAddressRange", "uintptr_t", size, address)
+        whole = (base, size[0]) if 0 <= address - base < size[0] else ()  # Registered host memory gets a null base.
+        return Located(kind, found.device, *whole)
+
     def copy(self, dst: int, src: int, size: int, stream: int) -> None:
         self.api.call("hipMemcpyAsync", dst, src, size, Hip.hipMemcpyDefault, stream)
 
@@ -137,7 +159,8 @@ class HipDriver(TableDriver):
         return min(size, limit) if size > 0 else limit
 
     def destroy_graph(self, graph: int) -> None:
-        self.api.call("hipDeviceSynchronize")  # Unlike CUDA, HIP does not promise to let queued launches finish.
+        if self.version < (6, 4):  # Only from then on is each queued launch sure to hold on to its graph.
+            self.api.call("hipDeviceSynchronize")
         super().destroy_graph(graph)
 
     def launch(self, function: int, grid: Dim3, block: Dim3, stream: int, parameters: Sequence[bytes]) -> None:

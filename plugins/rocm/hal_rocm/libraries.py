@@ -38,6 +38,17 @@ def math_folders(hip: Path) -> list[Path]:
     return [lib, *sorted(lib.parent.parent.glob("_rocm_sdk_libraries*/lib"))]
 
 
+def find_miopen(hip: Path) -> Path:
+    """The MIOpen that belongs to the runtime at `hip`. It is not opened: it is huge, and we call nothing in it."""
+    folders = math_folders(hip)
+    if found := [path for folder in folders for path in sorted(folder.glob("libMIOpen*.so*")) if path.exists()]:
+        return found[0]
+    raise DeviceUnavailableError(
+        f"libMIOpen.so was not found in {', '.join(map(str, folders))}: install the MIOpen that belongs to {hip} "
+        "(miopen-hip from AMD, libmiopen1 from Debian)"
+    )
+
+
 def open_comgr(hiprtc: Path) -> Binding:
     """Open the comgr that does the work of the hiprtc at that path.
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernel.h"
+#include "../kernel.h"
 
 // Saves the x86-64 callee-saved registers on this stack and resumes another. swapcontext would make system calls.
 extern "C" __attribute__((visibility("hidden"))) void double_switch(void **save, void *resume);

@@ -1,6 +1,7 @@
 // The double's memory. Each GPU has a range of addresses that the host cannot touch, and no address is used twice.
 #pragma once
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -12,12 +13,14 @@ namespace memory {
 constexpr size_t PAGE = 4096, RANGE = size_t(1) << 39, GUARD = 256, MOST_POISONED = 16 << 20;
 constexpr char POISON = char(0xCD);
 
-enum Kind { DEVICE, PINNED, MANAGED };
+enum Kind { DEVICE, PINNED, MANAGED, OPENED };
 struct Allocation {
     char *base;
     size_t size;
     Kind kind;
     int gpu;
+    int file = -1;  // What holds the bytes, once processes share them.
+    int card = 0;  // Whose the bytes are, if they were opened.
 
     bool guards_intact() const {
         auto clean = [](char *from) { return std::count(from, from + GUARD, POISON) == GUARD; };
@@ -45,7 +48,12 @@ struct Range {
         return start;
     }
 
-    static void release(const Allocation &old) { madvise(old.base - GUARD, pages(old.size), MADV_DONTNEED); }
+    static void release(const Allocation &old) {
+        char *start = old.base - GUARD;
+        if (old.file < 0) return void(madvise(start, pages(old.size), MADV_DONTNEED));
+        mmap(start, pages(old.size), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+        close(old.file);
+    }
     static size_t pages(size_t size) { return (size + 2 * GUARD + PAGE - 1) / PAGE * PAGE; }
 };
 

@@ -1,0 +1,64 @@
+"""How tests get an install of the double and run Python on it."""
+
+import fcntl
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from ..vendor.sdks import lacking, rocm_headers
+from . import SOURCES, build, environment, why_unavailable
+
+
+@pytest.fixture(scope="session")
+def install(tmp_path_factory, request):
+    """Gives the root of a version's install. All of a run's workers share the installs and the kernels they build."""
+    if problem := why_unavailable():
+        lacking(problem)
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if hasattr(request.config, "workerinput") else base) / "hip-double"
+    folder.mkdir(exist_ok=True)
+
+    def install(version="6.4", on_headers=True):
+        root = folder / f"{version}{'' if on_headers else '-bare'}"
+        with open(f"{root}.lock", "a+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (done := root / "built").exists():
+                shutil.rmtree(root, ignore_errors=True)
+                build(root, version, rocm_headers(version) if on_headers else None, folder / "kernels")
+                done.touch()
+        return root
+
+    return install
+
+
+def run(root, *arguments, status=0, env=None, **machine):
+    """Run Python on an install. Returns the finished process, with the misuse of all its children as `misuse`."""
+    with tempfile.NamedTemporaryFile("r") as log:
+        env = environment(root, **machine) | {"HIP_DOUBLE_MISUSE_LOG": log.name} | (env or {})
+        argv = [sys.executable, *arguments]
+        done = subprocess.run(argv, env=env, cwd=root, capture_output=True, text=True, timeout=1800)
+        done.misuse = log.read()
+    assert done.returncode == status, done.stdout[-6000:] + done.stderr[-6000:]
+    return done
+
+
+def python(root, *arguments, **options):
+    """Like `run`, where nothing may break a rule of the double or raise in a finaliser, even as the process exits."""
+    done = run(root, *arguments, **options)
+    assert not done.misuse and "Exception ignored" not in done.stderr, done.misuse + done.stderr
+    return done
+
+
+def scenarios(script):
+    """What runs one function of a script in this folder, by its name, in a process of its own."""
+    return lambda root, name, *arguments, **options: python(root, SOURCES / script, name, *arguments, **options)
+
+
+def without(root, tmp_path, library):
+    """A copy of an install that lacks the files which match a pattern."""
+    copy = shutil.copytree(root / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns(library)).parent
+    (copy / "control.so").symlink_to(root / "control.so")
+    return copy
