@@ -14,8 +14,8 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.plugin.providers import Handle
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
-from hal_core.runtime.queues import Queue
+from hal_core.runtime.pool import Buffer, Holding
+from hal_core.runtime.queues import Loan
 from hal_core.transport import leases
 from hal_core.transport.exports import Source
 from hal_core.transport.machine import provider
@@ -61,17 +61,17 @@ class _Use:
             _settle()
 
 
-class _Keeper:
-    """The keeper of an opened buffer. Like a `Holding`, it is told the queues that used the memory last."""
+class _Keeper(Holding):
+    """The keeper of an opened buffer. It has no pool: the mapping is closed behind each of `queues` instead."""
 
     def __init__(self, mapping: _Mapping) -> None:
         self.use = _Use(mapping)
-        self.queues: set[Queue] = set()
+        self.queues = set()
 
     def __del__(self) -> None:
         for queue in self.queues:
             if queue is not queue.queues.only:
-                queue.queues.hold(self.use, queue)
+                queue.queues.hold(Loan(self.use, None), queue)
 
 
 _lock = threading.Lock()

@@ -30,7 +30,7 @@ def pointer_info(array_or_address: Any) -> PointerInfo:
     given = array_or_address
     if isinstance(given, np.ndarray):
         return _of_numpy(given)
-    array = mirrored.readable(given)
+    array = mirrored.readable(given.detach() if getattr(given, "requires_grad", False) else given)
     if isinstance(array, Array):
         info = _of_array(array)
         foreign = not isinstance(given, Array | mirrored.Mirrored)

@@ -6,7 +6,7 @@ Each is a plugin with a backend named "late". From the repository's root:
     hal certify late --plugin tests.broken_backends:CopyIgnoresSourceOffset
 """
 
-from . import base, blas, blas_edges, code, graphs, launch, memory, rng, streams, transport  # noqa: F401  (importing them declares their defects)
+from . import base, blas, blas_edges, code, fabric, graphs, launch, memory, rng, streams, transport  # noqa: F401  (importing them declares their defects)
 from .catalog import DEFECTS
 
 Correct = base.Plugin()
