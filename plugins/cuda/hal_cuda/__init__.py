@@ -9,3 +9,4 @@ hal_backends = _backend.hal_backends
 hal_memory = _backend.hal_memory
 hal_launcher = _backend.hal_launcher
 hal_blas = _backend.hal_blas
+hal_transport = _backend.hal_transport
