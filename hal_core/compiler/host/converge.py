@@ -16,6 +16,9 @@ from hal_core.compiler.passes import affine
 TOGETHER = "together"
 """The `detail` of a loop that the group runs in step."""
 
+STILL_RUNNING = "still running"
+"""The `detail` of the branch around the body of such a loop. At each turn, some item takes it."""
+
 VECTOR_OPERATIONS = frozenset(
     "add sub mul div neg and or xor not shl shr lt le eq ne min max select cast bitcast inrange wrap "
     "sqrt fabs copysign fma floor ceil trunc rint".split()
@@ -30,6 +33,40 @@ def _without_edges(value: Value, changing: Set[Var]) -> Value:
     if value.name in ("wrap", "min", "max"):
         return args[changing.isdisjoint(args[0].free)]
     return ops.remake(value, args)
+
+
+_LAST_TURN, _LONGEST_STRIDE, _FAR = ops.integer(1 << 46), 1 << 12, 1 << 58
+"""No loop of a whole group lives to see that turn. Counting on this keeps its indices far from overflow."""
+
+
+def _still_running(turn: Var, trips: Value, varying: Set[Var]) -> Value | None:
+    """For the `trips` of `range(start, stop, stride)`: `start + turn * stride < stop`, which can bound the lanes."""
+    choice = ops.is_op(trips, "select")
+    entered = choice and choice.args[2] is ops.ZERO and ops.is_op(choice.args[0], "lt")
+    count = ops.is_op(choice.args[1] if choice and entered else trips, "add")
+    division = count and count.args[1] is ops.ONE and ops.is_op(_uncast(count.args[0]), "shr", "quot")
+    if not division or not varying.isdisjoint(division.args[1].free):
+        return None
+    distance, stride = _uncast(division.args[0]), ops.cast(_uncast(division.args[1]), ir.I64)
+    if division.name == "shr":
+        stride = ops.make("shl", ops.ONE, stride)
+    if distance.type is ir.I64 and 1 <= stride.low and stride.high <= _LONGEST_STRIDE:
+        covered = ops.mul(ops.make("min", turn, _LAST_TURN), stride)
+        if not entered and 0 <= distance.low and distance.high <= _FAR:
+            return ops.le(covered, distance)
+        if entered:
+            start, stop = entered.args
+            reach = ops.sub(ops.sub(stop, start), ops.ONE)
+            if distance in (reach, ops.make("max", reach, ops.ZERO)) and 0 <= start.low and start.high <= _FAR:
+                return ops.lt(ops.add(start, covered), stop)
+    return None
+
+
+def _uncast(value: Value) -> Value:
+    """Without a cast that keeps the value, or its 64 bits."""
+    cast = ops.is_op(value, "cast")
+    same = cast and cast.args[0].type.integral and (not cast.wraps or cast.args[0].type.bits == value.type.bits == 64)
+    return _uncast(cast.args[0]) if cast and same else value
 
 
 class Converger:
@@ -78,7 +115,8 @@ class Converger:
             body = (Stmt("let", (ops.add(start, turn),), (index,)), *body)
             start, stop = ops.ZERO, ops.select(ops.lt(start, stop), ops.sub(stop, start), ops.ZERO)
         if not self.varying.isdisjoint(stop.free):
-            active.append(ops.lt(turn, stop))
+            running = _still_running(turn, stop, self.varying) if start is ops.ZERO else None
+            active.append(running or ops.lt(turn, stop))
             before.append(Stmt("reduce", (stop,), (Var(ir.I64, "longest", (stop.low, stop.high)),), (), "max"))
             stop = before[-1].results[0]
         head: list[Stmt] = []
@@ -93,6 +131,6 @@ class Converger:
             params, firsts = [*params, alive], [*firsts, ops.TRUE]
             nexts, idle, results = (*nexts, block.yields[0]), (*idle, ops.FALSE), (*results, Var(ir.BOOL))
         merged = tuple(Var(param.type, param.name) for param in params)
-        step = Stmt("if", (ops.conjoin(active),), merged, (Block(body, nexts), Block((), idle)))
+        step = Stmt("if", (ops.conjoin(active),), merged, (Block(body, nexts), Block((), idle)), STILL_RUNNING)
         inner = Block((*head, step), (again, *merged), (turn, *params))
         return [*before, Stmt("loop", (start, stop, *firsts), results, (inner,), TOGETHER)]

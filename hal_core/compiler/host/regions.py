@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from hal_core.compiler import ir, ops
-from hal_core.compiler.host.converge import TOGETHER
+from hal_core.compiler.host.converge import STILL_RUNNING, TOGETHER
 from hal_core.compiler.ir import Block, Stmt, Value, Var
 
 _ONCE = frozenset({"let", "load", "store", "check", "if", "loop"})
@@ -128,7 +128,11 @@ class Cutter:
             (block,) = stmt.blocks
             index, *params = block.params
             self.aliases |= {r: p for r, p in zip(stmt.results, params, strict=True) if p in self.varying}
-            inner = self._side(block, params, block.yields[1:], guard, block.yields[:1])
+            if step := self._guarded_step(block):
+                (running,), (taken, _) = step.operands, step.blocks
+                inner = self._side(taken, params, taken.yields, ops.conjoin([guard, running]), block.yields[:1])
+            else:
+                inner = self._side(block, params, block.yields[1:], guard, block.yields[:1])
             inner = replace(inner, params=(index, *[param for param in params if param not in self.varying]))
             return [replace(stmt, results=results, blocks=(inner,))]
         (condition,) = stmt.operands
@@ -144,6 +148,15 @@ class Cutter:
                 anyone = Var(ir.BOOL, "any")
                 out += [Stmt("reduce", (holds, guard), (anyone,), (), "or"), Stmt("if", (anyone,), (), (side, Block()))]
         return out
+
+    def _guarded_step(self, block: Block) -> Stmt | None:
+        """The one branch of a loop that some items finish early, if the rest are a range of lanes."""
+        if block.yields[0] is not ops.TRUE or len(block.body) != 1:
+            return None
+        (step,), params = block.body, block.params[1:]
+        if step.op != "if" or step.detail != STILL_RUNNING or not set(params) <= self.varying:
+            return None
+        return step if self.bounds_lanes(step.operands[0]) else None
 
     def _side(
         self, block: Block, targets: Sequence[Var], values: Sequence[Value], guard: Value, lead: Sequence[Value] = ()
