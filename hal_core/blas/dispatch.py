@@ -15,6 +15,7 @@ from hal_core.arrays.mirrored import Lease, Mirrored
 from hal_core.blas import plans
 from hal_core.blas.plans import Plan
 from hal_core.blas.routines import ROUTINES, Routine
+from hal_core.portable.outputs import check_distinct
 from hal_core.runtime import recording
 
 
@@ -23,7 +24,7 @@ def call(routine: Routine, scalars: Sequence[Any], given: Sequence[Any]) -> Any:
     creating = routine.creates and given[-1] is None
     arrays = [_array(routine, k, x) for k, x in enumerate(given[:-1] if creating else given)]
     plan = plans.plan(routine, arrays)
-    values = [_number(plan, name, x) for name, x in zip(routine.scalars, scalars, strict=True)]
+    values = [_in_range(plan, _number(plan, name, x)) for name, x in zip(routine.scalars, scalars, strict=True)]
     if creating:
         if any(values[1:]):
             raise ValueError(
@@ -36,9 +37,9 @@ def call(routine: Routine, scalars: Sequence[Any], given: Sequence[Any]) -> Any:
     if mirrors:
         with Lease(mirrors):
             _execute(plan, values, arrays)
-    elif recorded := recording.current():
-        recorded.add(plan.device, [x._buffer for x in arrays], functools.partial(_execute, plan, values, arrays))
     else:
+        if recorded := recording.current():
+            recorded.add(plan.device, [x._buffer for x in arrays])
         _execute(plan, values, arrays)
     for k in staged:
         if k >= first_written:
@@ -55,6 +56,8 @@ def _array(routine: Routine, position: int, x: Any) -> Array:
     if isinstance(x, np.ndarray):
         array = creation.asarray(x)  # A copy, if it is unaligned or byte-swapped.
         array._writable = x.flags.writeable
+        if not array._buffer.foreign and position >= len(routine.arrays) - routine.written:
+            check_distinct(str(routine), routine.arrays[position], x.shape, x.strides, x.itemsize)
         return array
     if hasattr(x, "__dlpack__"):
         return creation.asarray(x, copy=False)
@@ -75,7 +78,21 @@ def _number(plan: Plan, name: str, x: Any) -> complex:
     return complex(number)
 
 
+def _in_range(plan: Plan, x: complex) -> complex:
+    """A scalar past the range of the arrays' precision is rounded here, so all providers get the same 0 or inf."""
+    if not x or plan.least <= abs(x.real) + abs(x.imag) <= plan.most:
+        return x
+    with np.errstate(all="ignore"):
+        real, imaginary = (float(plan.precision.dtype.type(part)) for part in (x.real, x.imag))
+    return complex(real, imaginary) if type(x) is complex else real
+
+
+def _run(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) -> None:
+    plan.queue().run([x._buffer for x in arrays], lambda stream: plan.run(stream, *scalars, *arrays))
+
+
 def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) -> None:
+    """Run the call, or in a capture record each of its steps."""
     routine = plan.routine
     if plan.empty or (scalars and not scalars[0] and routine.name != "scal"):
         return _without_product(plan, scalars, arrays[-1])
@@ -84,8 +101,11 @@ def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) ->
     if any(storage.overlap(x, arrays[-1], exact=False) for x in arrays[:-1]):
         copied.update(range(first_written, len(arrays)))
     if not copied:
-        queue = plan.queue()
-        return queue.run([x._buffer for x in arrays], lambda stream: plan.run(stream, *scalars, *arrays))  # type: ignore[no-any-return]
+        if not (recorded := recording.current()):
+            return _run(plan, scalars, arrays)
+        if plan.records_kernels:
+            return plan.kernels(None, *scalars, *arrays)
+        return recorded.add(plan.device, [x._buffer for x in arrays], functools.partial(_run, plan, scalars, arrays))
     dense = [storage.allocate(x._shape, x._dtype, plan.device) if k in copied else x for k, x in enumerate(arrays)]
     overwritten = routine.name == "copy" or (routine.creates and not any(scalars[1:]))
     for k in copied - {len(arrays) - 1} if overwritten else copied:

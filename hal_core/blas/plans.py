@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from hal_core import dtypes
 from hal_core.arrays import layout
 from hal_core.arrays.array import Array, ArrayType
@@ -15,7 +17,8 @@ from hal_core.blas.routines import Routine
 from hal_core.errors import DeviceMismatchError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall
-from hal_core.portable.blas import PortableBlas
+from hal_core.portable.blas import PortableBlas, rivals_a_library
+from hal_core.portable.outputs import check_distinct
 
 View: TypeAlias = tuple[Shape, Shape, int]
 """A shape, strides in bytes, and the offset of the first element."""
@@ -37,6 +40,9 @@ class Plan:
         if self.operand_dtype in (dtypes.named("float64"), dtypes.named("complex128")):
             self.device._require(capabilities.FLOAT64, f"{routine} on {self.operand_dtype}")
         self.number_types = {int, float, complex} if self.operand_dtype.kind == "c" else {int, float}
+        self.precision = np.finfo(self.operand_dtype if self.operand_dtype.itemsize > 2 else np.float32)
+        self.least, self.most = float(self.precision.tiny), float(self.precision.max)
+        """The normal range of the type that scalars are used in."""
         if len(shapes) < len(routine.arrays):
             shapes, strides = [*shapes, self.shape], [*strides, layout.dense_strides(self.shape, self.dtype.itemsize)]
         self.empty = any(0 in shape for shape in shapes)
@@ -55,8 +61,7 @@ class Plan:
             if k >= len(routine.arrays) - routine.written:
                 if not kind.writable:
                     raise ValueError(f"{routine} writes to {name}, which is a read-only array")
-                if 0 not in shapes[k] and any(n > 1 and not s for n, s in zip(shapes[k], strides[k], strict=True)):
-                    raise ValueError(f"{routine} writes to {name}, which is broadcast: pass a copy")
+                check_distinct(str(routine), name, shapes[k], strides[k], kind.dtype.itemsize)
 
     def _flattened(self, shapes: Sequence[Shape], strides: Sequence[Shape]) -> list[View]:
         """Level 1 pairs elements in any order, so walk them by the fewest axes, forwards through the first array."""
@@ -81,22 +86,45 @@ class Plan:
         return not columns.takes(view[0], self._in_elements(view[1]))
 
     @functools.cached_property
-    def run(self) -> Callable[..., None]:
-        """The provider's function of the stream, scalars and arrays, for a call with nothing empty or `copied`."""
+    def _call(self) -> BlasCall:
         routine, views = self.routine, self._views
         shapes, strides = tuple(view[0] for view in views), tuple(self._in_elements(view[1]) for view in views)
-        call = BlasCall(
+        return BlasCall(
             routine.name, self.operand_dtype, shapes, strides, columns.column_major(routine, shapes, strides)
         )
-        run = self.device.provider("hal_blas").prepare(call) or PortableBlas().prepare(call)
-        if views == self._given:
-            return run
-        count = len(routine.scalars)
+
+    @functools.cached_property
+    def _provided(self) -> Callable[..., None] | None:
+        provider = self.device.provider("hal_blas")
+        return None if type(provider) is PortableBlas else provider.prepare(self._call)
+
+    @functools.cached_property
+    def run(self) -> Callable[..., None]:
+        """The provider's function of the stream, scalars and arrays, for a call with nothing empty or `copied`."""
+        return self._on_views(self._provided) if self._provided else self.kernels
+
+    @functools.cached_property
+    def kernels(self) -> Callable[..., None]:
+        """The same function, from the portable kernels."""
+        return self._on_views(PortableBlas(self.device.info).prepare(self._call))
+
+    @functools.cached_property
+    def records_kernels(self) -> bool:
+        """Whether a capture takes `kernels` for `run`. Those join a GPU's graph, which a library's call cuts in two."""
+        if self.device.info.wave_size > 1 and rivals_a_library(self._call):
+            from hal_core.gpu.blas import VendorBlas
+
+            if type(self.device.provider("hal_blas")) is VendorBlas:  # A wrapper or a replacement sees every call.
+                return True
+        return self._provided is None
+
+    def _on_views(self, run: Callable[..., None]) -> Callable[..., None]:
+        views, count = self._views, len(self.routine.scalars)
 
         def on_views(stream: Any, *operands: Any) -> None:
             run(stream, *operands[:count], *[x._view(*view) for x, view in zip(operands[count:], views, strict=True)])
 
-        return on_views
+        return run if views == self._given else on_views
 
 
 _PLANS_KEPT = 1024

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from hal_core.arrays.array import Array
-from hal_core.kernels.kernel import Kernel, kernel
 from hal_core.language import Const, global_index
-from hal_core.plugin.providers import Blas, BlasCall
-from hal_core.portable import blas_folds
+from hal_core.plugin.providers import Blas, BlasCall, DeviceInfo
+from hal_core.portable import blas_folds, blas_matrix_products, blas_vector_products
+from hal_core.portable.blas_vector_products import VectorProduct, kernel_for
 
 __hal_library__ = True
 
@@ -40,19 +35,6 @@ def blas_ger(alpha: Any, x: Const, y: Const, a: Any) -> None:
     a[i, j] += alpha * x[i] * y[j]
 
 
-def blas_product(alpha: Any, beta: Any, a: Const, b: Const, c: Any) -> None:
-    """A batch of matrix products, summed in the type of `alpha`."""
-    batch, i, j = at = global_index()
-    kind = type(alpha)
-    total = kind(0)
-    for k in range(a.shape[2]):
-        total += kind(a[batch, i, k]) * kind(b[batch, k, j])
-    total *= alpha
-    if beta != 0:
-        total += beta * kind(c[at])
-    c[at] = total
-
-
 _ELEMENTWISE: dict[str, Callable[..., None]] = {
     "copy": blas_copy,
     "swap": blas_swap,
@@ -61,14 +43,8 @@ _ELEMENTWISE: dict[str, Callable[..., None]] = {
 }
 
 
-@functools.cache
-def _kernel(function: Callable[..., None], *use: object) -> Kernel:
-    """One for each `use`, because a kernel is quickest on the signature that it saw last."""
-    return kernel(function, checked=False)
-
-
 def _elementwise(call: BlasCall) -> Callable[..., None]:
-    launch, kind, shape = _kernel(_ELEMENTWISE[call.routine], call.dtype), call.dtype.type, call.shapes[0]
+    launch, kind, shape = kernel_for(_ELEMENTWISE[call.routine], call.dtype), call.dtype.type, call.shapes[0]
     if call.routine == "axpy":
         return lambda stream, alpha, x, y: launch(kind(alpha), x, y, ndrange=shape)
     if call.routine == "scal":
@@ -77,39 +53,33 @@ def _elementwise(call: BlasCall) -> Callable[..., None]:
 
 
 def _outer(call: BlasCall) -> Callable[..., None]:
-    launch, kind, shape = _kernel(blas_ger, call.dtype), call.dtype.type, call.shapes[2]
+    launch, kind, shape = kernel_for(blas_ger, call.dtype), call.dtype.type, call.shapes[2]
     if call.strides[2][0] == 1:
         return lambda stream, alpha, x, y, a: launch(kind(alpha), y, x, a.T, ndrange=shape[::-1])
     return lambda stream, alpha, x, y, a: launch(kind(alpha), x, y, a, ndrange=shape)
 
 
-def _product(call: BlasCall) -> Callable[..., None]:
-    """gemv is a product with one column."""
-    launch = _kernel(blas_product, call.dtype)
-    kind: Any = np.float32 if call.dtype.itemsize == 2 else call.dtype.type
-    batch = math.prod(call.shapes[-1][:-2])
-
-    def batched(x: Array) -> Array:
-        shape, strides = (1, *x._shape)[-3:], (0, *x._strides)[-3:]
-        return x._view((batch, *shape[1:]), tuple(s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)))
-
-    def gemm(stream: Any, alpha: complex, beta: complex, a: Array, b: Array, c: Array) -> None:
-        a, b, c = map(batched, (a, b, c))
-        if 0 < abs(c._strides[1]) < (abs(c._strides[2]) or math.inf):  # Neighbouring items should write neighbours.
-            a, b, c = (x.transpose(0, 2, 1) for x in (b, a, c))
-        launch(kind(alpha), kind(beta), a, b, c, ndrange=c._shape)
-
-    if call.routine == "gemv":
-        return lambda stream, alpha, beta, a, x, y: gemm(stream, alpha, beta, a, x[:, None], y[:, None])
-    return gemm
-
-
 class PortableBlas(Blas):
     """Its kernels go to the current stream, which is the one that the core passes."""
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
 
     def prepare(self, call: BlasCall) -> Callable[..., None]:
         if call.routine in _ELEMENTWISE:
             return _elementwise(call)
         if call.routine == "ger":
             return _outer(call)
-        return _product(call) if call.routine in ("gemv", "gemm") else blas_folds.prepare(call)
+        if product := VectorProduct.of(call):
+            return blas_vector_products.prepare(call, product, self.info)
+        if call.routine == "gemm":
+            return blas_matrix_products.prepare(call, self.info)
+        return blas_folds.prepare(call, self.info)
+
+
+def rivals_a_library(call: BlasCall) -> bool:
+    """Whether on a GPU these kernels are about as fast as a vendor's. Memory or latency bounds such calls."""
+    if product := VectorProduct.of(call):
+        rows, length = product.shape
+        return length <= 8192 or rows >= 1024
+    return call.routine in (*_ELEMENTWISE, "ger") or (call.routine != "gemm" and call.shapes[0][0] <= 1 << 16)

@@ -1,6 +1,8 @@
 """The BLAS routines that turn vectors into one number, with no need of group operations.
 
 In each pass an item folds up to 256 elements into a state, which is a tuple of numbers, until one state is left.
+On a CPU, the first pass over a dense vector gives each item a stretch of it instead, and leaves the C compiler to
+spread that over the lanes of a register.
 """
 
 from __future__ import annotations
@@ -16,9 +18,9 @@ from hal_core import dtypes
 from hal_core.arrays import storage
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
-from hal_core.kernels.kernel import kernel
-from hal_core.language import Const, global_index, global_size
-from hal_core.plugin.providers import BlasCall
+from hal_core.kernels.kernel import Kernel, kernel
+from hal_core.language import Const, bitcast, fma, global_id, global_index, global_size
+from hal_core.plugin.providers import BlasCall, DeviceInfo
 from hal_core.portable.elementwise import scatter
 
 __hal_library__ = True
@@ -27,6 +29,7 @@ _DEEP, _SHALLOW = 256, 16
 """How many elements an item folds. A pass that would not fill the device goes by more items with less to do."""
 _WIDTH = 256
 """How many neighbouring items read neighbouring elements."""
+_STRETCH = 4096
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -38,12 +41,23 @@ def _gather(arrays: Any, k: int) -> Any:
 
 
 class _Fold(NamedTuple):
-    """`term` gives the state of element `k` of the vectors, and `start` is that of no element."""
+    """`term` gives the state of element `k` of the vectors, and `start` is that of no element.
+
+    `stretch(vectors, first, count)` may give the state of several sooner. Its arithmetic can be reordered.
+    """
 
     start: tuple[Any, ...]
     term: Callable[[Any, int], Any]
     merge: Callable[[Any, Any], Any] = _add
     finish: Callable[[Any], Any] = lambda state: state[0]
+    stretch: Callable[[Any, int, int], Any] | None = None
+
+
+def _folded(start: Any, term: Any, merge: Any, v: Any, first: int, count: int) -> Any:
+    state = start
+    for k in range(count):
+        state = merge(state, term(v, first + k))
+    return state
 
 
 def _magnitude(x: Any, k: int) -> Any:
@@ -52,6 +66,10 @@ def _magnitude(x: Any, k: int) -> Any:
 
 def _conjugated(v: Any, k: int) -> Any:
     return (np.conjugate(v[0][k]) * v[1][k],)
+
+
+def _square(v: Any, k: int) -> Any:
+    return (v[0][k] * v[0][k],)
 
 
 def _norm(real: Any) -> _Fold:
@@ -74,7 +92,22 @@ def _norm(real: Any) -> _Fold:
         large, middle, small = math.sqrt(state[0]) * scale, math.sqrt(state[1]), math.sqrt(state[2]) * shrink
         return math.hypot(math.hypot(large, middle), small) if middle == middle else middle
 
-    return _Fold((zero, zero, zero), term, finish=finish)
+    speck = np.finfo(real).tiny  # Too small to matter, but a compiler cannot reorder an `fma` that adds it.
+
+    def stretch(v: Any, first: int, count: int) -> Any:
+        """Most need no scaling, and the others take one scale throughout."""
+        total = _folded((zero,), _square, _add, v, first, count)[0]
+        if tiny * tiny <= total <= huge * huge:
+            return zero, total, zero
+        small, total = total < 1, zero
+        for k in range(count):
+            scaled = fma(v[0][first + k], scale if small else shrink, speck)
+            total += scaled * scaled
+        if total != total:
+            return zero, total, zero
+        return zero if small else total, zero, total if small else zero
+
+    return _Fold((zero, zero, zero), term, finish=finish, stretch=stretch)
 
 
 def _greatest(real: Any) -> _Fold:
@@ -87,7 +120,22 @@ def _greatest(real: Any) -> _Fold:
         wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
         return b[0] if wins else a[0], b[1] if wins else a[1]
 
-    return _Fold((real(-2), np.int64(0)), term, merge, lambda state: state[1])
+    word: Any = np.int32 if real is np.float32 else np.int64
+
+    def rank(v: Any, k: int) -> Any:
+        """Magnitudes are ordered as their bits are, and a compiler will take the maximum of integers in any order."""
+        size = _magnitude(v[0], k)
+        return bitcast(size, word) if size == size else word(-1)
+
+    def stretch(v: Any, first: int, count: int) -> Any:
+        best, place = word(-1), word(_STRETCH)
+        for k in range(count):
+            best = max(best, rank(v, first + k))
+        for k in range(count):
+            place = min(place, word(k) if rank(v, first + k) == best else word(_STRETCH))
+        return merge(term(v, first), term(v, first + place))
+
+    return _Fold((real(-2), np.int64(0)), term, merge, lambda state: state[1], stretch)
 
 
 @functools.cache
@@ -103,8 +151,8 @@ def _fold(routine: str, dtype: DType) -> _Fold:
 
 
 @functools.cache
-def _pass(routine: str, dtype: DType, first: bool, last: bool) -> Callable[..., None]:
-    start, term, merge, finish = _fold(routine, dtype)
+def _pass(routine: str, dtype: DType, first: bool, last: bool) -> Kernel:
+    start, term, merge, finish, _ = _fold(routine, dtype)
     read = term if first else _gather
 
     @kernel(checked=False)
@@ -126,25 +174,51 @@ def _pass(routine: str, dtype: DType, first: bool, last: bool) -> Callable[..., 
     return blas_fold
 
 
-def prepare(call: BlasCall) -> Callable[..., None]:
-    """The function of the stream, the vectors and the 0-d result."""
-    kinds = [dtypes.resolve(value.dtype) for value in _fold(call.routine, call.dtype).start]
-    passes: list[tuple[Callable[..., None], tuple[int, int], int]] = []
-    (length,) = call.shapes[0]
+@functools.cache
+def _stretches(routine: str, dtype: DType) -> Kernel:
+    start, term, merge, _, stretch = _fold(routine, dtype)
+
+    @kernel(checked=False, math="fast")
+    def blas_stretch(outputs: Any, inputs: Const, depth: int) -> None:
+        first = global_id() * _STRETCH
+        count = min(len(inputs[0]) - first, _STRETCH)
+        state = _folded(start, term, merge, inputs, first, count) if stretch is None else stretch(inputs, first, count)
+        scatter(outputs, global_id(), state)
+
+    return blas_stretch
+
+
+def prepare(call: BlasCall, info: DeviceInfo) -> Callable[..., None]:
+    """The function of the stream, the vectors and the 0-d result. Its arrays must always have the same types."""
+    routine, dtype, (length,) = call.routine, call.dtype, call.shapes[0]
+    dense = all(steps == (1,) for steps in call.strides[:-1])
+    if as_reals := dense and length > _DEEP and dtype.kind == "c" and routine in ("nrm2", "asum"):
+        dtype, length = dtypes.resolve(np.finfo(dtype).dtype), 2 * length
+    reals = (length,), (dtype.itemsize,), 0, dtype
+    kinds = [dtypes.resolve(value.dtype) for value in _fold(routine, dtype).start]
+    passes: list[tuple[Kernel, tuple[int, ...], int]] = []
+    if dense and info.wave_size == 1 and length > _DEEP:
+        length = -(-length // _STRETCH)
+        passes.append((_stretches(routine, dtype), (length,), _STRETCH))
     while length > _DEEP:
         depth = _DEEP if length >> 22 else _SHALLOW
         width = min(_WIDTH, -(-length // depth))
         chunks = -(-length // (width * depth))
-        passes.append((_pass(call.routine, call.dtype, not passes, False), (chunks, width), depth))
+        passes.append((_pass(routine, dtype, not passes, False), (chunks, width), depth))
         length = chunks * width
-    finish = _pass(call.routine, call.dtype, not passes, True)
+    passes.append((_pass(routine, dtype, not passes, True), (1, 1), _DEEP))
+    shapes = [(math.prod(ndrange),) for _, ndrange, _ in passes[:-1]]
+    launches: dict[int, Callable[..., None]] = {}
 
     def run(stream: Any, *arrays: Array) -> None:
-        inputs = arrays[:-1]
-        for launch, ndrange, depth in passes:
-            states = tuple([storage.allocate((math.prod(ndrange),), kind, inputs[0].device) for kind in kinds])
-            launch(states, inputs, depth, ndrange=ndrange)
-            inputs = states
-        finish(arrays[-1:], inputs, _DEEP, ndrange=(1, 1))
+        inputs = (arrays[0]._view(*reals),) if as_reals else arrays[:-1]
+        for k, (function, ndrange, depth) in enumerate(passes):
+            outputs = arrays[-1:]
+            if k < len(shapes):
+                outputs = tuple([storage.allocate(shapes[k], kind, inputs[0]._buffer.device) for kind in kinds])
+            if k not in launches:
+                launches[k] = function._dispatcher.prepared(outputs, inputs, depth, ndrange=ndrange)
+            launches[k](*outputs, *inputs, depth)
+            inputs = outputs
 
     return run

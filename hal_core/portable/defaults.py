@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from hal_core.plugin.hooks import hookimpl
 from hal_core.plugin.providers import Blas, Rng
+
+if TYPE_CHECKING:
+    from hal_core.runtime.device import Device
 
 
 @hookimpl
@@ -14,7 +19,7 @@ def hal_rng() -> Rng:
 
 
 @hookimpl
-def hal_blas() -> Blas:
+def hal_blas(device: Device) -> Blas:
     from hal_core.portable.blas import PortableBlas
 
-    return PortableBlas()
+    return PortableBlas(device.info)

@@ -18,6 +18,7 @@ from hal_core.compiler.frontend import source
 from hal_core.dtypes import DType
 from hal_core.kernels.kernel import kernel
 from hal_core.language import Static, global_index
+from hal_core.portable.outputs import check_distinct
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import target
 
@@ -180,6 +181,8 @@ class Elementwise:
             raise TypeError(f"out must have an array for each result of {self.__name__}, not {type(x).__name__}")
         if not x.flags.writeable:
             raise ValueError(f"out of {self.__name__} is a read-only array")
+        if not storage.borrowable(x):  # The plan will see only its copy.
+            check_distinct(self.__name__, "out", x.shape, x.strides, x.itemsize)
         return operand(x)
 
     def _plan(self, outputs: list[Array], inputs: list[Any]) -> _Plan:
@@ -197,6 +200,7 @@ class Elementwise:
                 raise TypeError(f"{self.__name__} gives {dtype}, which cannot be cast to the {x.dtype} of out")
             if not x.writable:
                 raise ValueError(f"out of {self.__name__} is a read-only array")
+            check_distinct(self.__name__, "out", x._shape, x._strides, x.itemsize)
         arrays = [x for x in (*outputs, *inputs) if isinstance(x, Array) and x._live()]
         device, shape = creation.device_of(arrays) or target(None), _broadcast(*[x._shape for x in arrays])
         if any(x._shape != shape for x in outputs):

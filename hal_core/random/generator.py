@@ -18,6 +18,7 @@ from hal_core.dtypes import DType, HostArray
 from hal_core.errors import DeviceMismatchError, UnsupportedError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Engine
+from hal_core.portable.outputs import check_distinct
 from hal_core.random.state import State, integer, unsigned
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
@@ -241,6 +242,7 @@ def _check(out: Array | mirrored.Mirrored | HostArray, shape: Shape | None, devi
         raise ValueError(f"the shape {shape} was asked for, but out has shape {out.shape}")
     if not isinstance(out, mirrored.Mirrored):
         copying._require_writable(storage.host_array(out) if isinstance(out, np.ndarray) else out)
+        check_distinct("a generator", "out", out.shape, out.strides, out.itemsize)
 
 
 def _drop_locks() -> None:

@@ -1,12 +1,14 @@
 """Products through the tuned BLAS that NumPy has, so that the process needs no second one with threads of its own.
 
-The other routines are bound by memory, and are left to the portable kernels, which use all cores.
+The other routines, and large products with a vector, are bound by memory and are left to the portable kernels. Those
+read it faster, and on the threads that the program's other kernels use.
 """
 
 from __future__ import annotations
 
 import contextvars
 import ctypes
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +17,12 @@ from numpy.typing import NDArray
 
 import hal_core as hal
 from hal_core.plugin import Blas, BlasCall
+from hal_cpu import toolchain
 
 _VIEWS_KEPT = 16
+_LARGE_BY_ROWS, _LARGE_BY_COLUMNS, _LARGE_NARROW = 1 << 19, 1 << 21, 1 << 16
+"""From this many elements in a matrix, kernels are as quick as NumPy. Narrow floats have 16 bits."""
+_SHORTEST_SIDE = 64
 
 _quiet = contextvars.Context()
 """No device warns of overflow. Running in a copy of this is several times cheaper than entering `np.errstate`."""
@@ -74,6 +80,51 @@ def _product(call: BlasCall, left: _Views, right: _Views, result: _Views) -> Cal
     return run
 
 
+@hal.elementwise
+def _widened(x: Any) -> Any:
+    return np.float32(x)
+
+
+@hal.elementwise
+def _updated(alpha: Any, product: Any, beta: Any, old: Any) -> Any:
+    return alpha * product + beta * np.float32(old) if beta != 0 else alpha * product
+
+
+def _narrow_product(stream: int, alpha: float, beta: float, a: hal.Array, b: hal.Array, c: hal.Array) -> None:
+    """Kernels convert 16-bit floats several times faster than NumPy. Each float32 copy lies as its original does."""
+
+    def like(x: hal.Array) -> hal.Array:
+        axes = (*range(x.ndim - 2), *((-2, -1) if x.strides[-1] == x.itemsize else (-1, -2)))
+        return hal.empty([x.shape[axis] for axis in axes], np.float32, device=x.device).transpose(*axes)
+
+    left, right, product = _widened(a, out=like(a)), _widened(b, out=like(b)), like(c)
+    _quiet.copy().run(np.matmul, np.asarray(left), np.asarray(right), np.asarray(product))
+    _updated(np.float32(alpha), product, np.float32(beta), c, out=c)
+
+
+def _suits_kernels(call: BlasCall) -> bool:
+    """Whether it multiplies a large real matrix and a dense vector."""
+    if call.dtype.kind == "c" or math.prod(call.shapes[2][:-2]) > 1:
+        return False
+    (a, b, c), (a_steps, b_steps, _) = call.shapes, call.strides
+    if call.routine == "gemv" or c[-1] == 1:
+        matrix, along_sums, along_vector = a, a_steps[-1], b_steps[0 if call.routine == "gemv" else -2]
+    elif c[-2] == 1:
+        matrix, along_sums, along_vector = b, b_steps[-2], a_steps[-1]
+    else:
+        return False
+    large = _LARGE_NARROW if call.dtype.itemsize == 2 else _LARGE_BY_ROWS if along_sums == 1 else _LARGE_BY_COLUMNS
+    return math.prod(matrix) >= large and along_vector == 1 and min(matrix[-2:]) >= _SHORTEST_SIDE
+
+
+def _builds_kernels() -> bool:
+    """Products must work without a C compiler, and use all cores without OpenMP."""
+    try:
+        return toolchain.find().openmp
+    except hal.CompileError:
+        return False
+
+
 def _dot(call: BlasCall, left: _Views, right: _Views, result: _Views) -> Callable[..., None]:
     dot: Callable[..., Any] = np.vdot if call.routine == "vdot" and call.dtype.kind == "c" else np.ndarray.dot
 
@@ -87,6 +138,10 @@ def _dot(call: BlasCall, left: _Views, right: _Views, result: _Views) -> Callabl
 class HostBlas(Blas):
     def prepare(self, call: BlasCall) -> Callable[..., None] | None:
         if call.routine in ("gemv", "gemm"):
+            if _suits_kernels(call) and _builds_kernels():
+                return None
+            if call.dtype.itemsize == 2 and max(map(math.prod, call.shapes)) >= _LARGE_NARROW and _builds_kernels():
+                return _narrow_product
             make = _product
         elif call.routine in ("dot", "vdot") and call.strides[0][0] > 0 and call.strides[1][0] > 0:
             make = _dot

@@ -1,0 +1,84 @@
+"""Sizes at which providers change their method, products inside graphs, and values at the ends of a dtype's range."""
+
+import itertools
+import math
+
+import numpy as np
+
+import hal_core as hal
+from hal_core import blas
+from hal_core.conformance.cases.blas.operands import DTYPES, Operand, matrix, number, same, vector
+from hal_core.conformance.catalog import case
+from hal_core.conformance.expect import close, equal
+from hal_core.dtypes import DType
+
+_SINGLE = "float32"
+
+
+def _replayed(device: hal.Device, a: Operand, b: Operand, c: Operand, beta: float) -> None:
+    dtype = c.host.dtype
+    alpha, routine = number(2 - 1j, dtype), blas.gemv if b.host.ndim == 1 else blas.gemm
+    left, right, old = (x.host.astype(np.promote_types(dtype, np.float32)) for x in (a, b, c))
+    if not beta:
+        c.set(math.nan)
+    with hal.capture(device) as graph:
+        routine(a.array, b.array, c.array, alpha=alpha, beta=beta)
+    c.check("the output, before the replay,")
+    graph.replay()
+    c.host[...] = alpha * (left @ right) + beta * old
+    c.check(f"a replayed {routine.__name__} of shapes {a.host.shape} and {b.host.shape}")
+
+
+@case(dtypes=("float32", "complex64"))
+def a_graph_replays_gemv(device: hal.Device, dtype: DType) -> None:
+    for order, (m, n), beta in itertools.product(("rows", "columns"), ((7, 5), (9, 301)), (0, 3)):
+        _replayed(device, matrix((m, n), dtype, order), vector(n, dtype, -2), vector(m, dtype, 3), beta)
+
+
+@case(dtypes=("float32", "float16"))
+def a_graph_replays_a_gemm_of_one_row_or_column(device: hal.Device, dtype: DType) -> None:
+    for order, (m, n) in itertools.product(("rows", "columns"), ((1, 5), (5, 1))):
+        a, b, c = (matrix(shape, dtype, order) for shape in ((m, 7), (7, n), (m, n)))
+        _replayed(device, a, b, c, 3)
+
+
+@case(dtypes=("float32", "float16"))
+def a_large_matrix_times_one_row(device: hal.Device, dtype: DType) -> None:
+    a = matrix((2051, 1027) if dtype.itemsize > 2 else (259, 263), dtype, "dense")
+    for array, host in ((a.array, a.host), (a.array.T, a.host.T)):
+        x, y = (matrix((1, n), dtype, "dense") for n in host.shape)
+        blas.gemm(x.array, array, y.array, alpha=2, beta=-1)
+        y.host[...] = 2 * x.host.astype(np.float32) @ host.astype(np.float32) - y.host
+        y.check()
+
+
+@case()
+def scalars_past_the_range_are_rounded_first(device: hal.Device) -> None:
+    """So one that is too small is 0, whose operand is not read, and one that is too large is infinite."""
+    for _ in range(2):
+        nans, small, large = (hal.full((2, 2), value, _SINGLE) for value in (math.nan, 2.0**-100, 2.0**100))
+        ones = hal.ones((2, 2), _SINGLE)
+        equal(blas.axpy(1e-60, nans, ones.copy()), 1.0)
+        equal(blas.gemm(ones, ones, nans.copy(), beta=1e-60), 2.0)
+        equal(blas.gemm(large, ones, alpha=1e-60), 0.0)
+        equal(blas.gemm(small, ones, alpha=1e50), math.inf)
+        equal(blas.gemv(ones, ones[0], small[0].copy(), beta=-1e50), -math.inf)
+        equal(blas.scal(-(10**50), small), -math.inf)
+
+
+@case(dtypes=DTYPES)
+def a_long_norm_neither_overflows_nor_underflows(device: hal.Device, dtype: DType) -> None:
+    kind, x = np.finfo(dtype), vector(4900, dtype)
+    for power in np.linspace(kind.minexp + 4, kind.maxexp - 8, 23).astype(int).tolist():
+        close(blas.nrm2(x.set(2.0**power).array), 70 * 2.0**power, 4, f"the norm of 4,900 times 2**{power}")
+    for last in (0, math.inf, math.nan):
+        equal(blas.nrm2(x.set([*[0] * 4899, last]).array), float(last))
+
+
+@case()
+def iamax_of_a_long_vector_with_nans(device: hal.Device) -> None:
+    x = vector(9000, _SINGLE)
+    x.host[4096:8192], x.host[[5, 8192]], x.host[[8300, 8301, 8999]] = math.nan, math.nan, (-5, 5, 5)
+    same(blas.iamax(x.set(x.host).array), 8300)
+    x.host[0], x.host[7] = math.nan, math.inf
+    same(blas.iamax(x.set(x.host).array), 0)
