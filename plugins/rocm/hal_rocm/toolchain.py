@@ -20,10 +20,12 @@ _ALWAYS = (
     "-fhip-fp32-correctly-rounded-divide-sqrt",
     "-mno-unsafe-fp-atomics",
 )
+# HIP's own default fuses our products and sums. -ffp-contract=fast would also fuse those inside exp, pow and their
+# relatives, which carry their rounding errors separately and so would count them twice.
 _MATH = {
-    "default": ("-ffp-contract=fast",),
+    "default": (),
     "exact": ("-ffp-contract=off",),
-    "fast": ("-ffp-contract=fast", "-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"),
+    "fast": ("-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"),
 }
 
 
