@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import mmap
 import os
 import weakref
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from typing import Any
 import hal_core as hal
 from hal_core.gpu import Binding
 from hal_core.plugin import Engine, Rng
-from hal_rocm.libraries import math_folders
+from hal_rocm.libraries import math_folders, open_hip
 
 ROCRAND = """
 int rocrand_create_generator(uintptr_t *, int);
@@ -48,12 +50,32 @@ _FUNCTIONS = {
 }
 
 
+_BUNDLES = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
+"""How clang's bundles of code for several GPUs begin, plain and compressed."""
+_BUNDLE_ALIGNMENT = 4096
+
+
 def open_rocrand(hip: Path) -> Binding:
     """Open the rocRAND that belongs to the runtime at `hip`."""
     advice = f"install the rocRAND that belongs to {hip}, or use engine='philox'"
     api = Binding(ROCRAND, ["librocrand.so.1"], math_folders(hip), advice, reuse=False)
     api.explain = lambda status: next((known.name for known in Rocrand if known == status), "no description")
     return api
+
+
+def _load_first_kernels(library: Path) -> None:
+    """Raise if HIP cannot load the library's code on the current GPU. Launching that code would abort the process."""
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+        starts = (at for at in range(0, len(image), _BUNDLE_ALIGNMENT) if image[at : at + 24].startswith(_BUNDLES))
+        if (start := next(starts, None)) is None:
+            return  # Its code is kept in other files.
+        bundle = image[start : next(starts, None)]
+    hip = open_hip()
+    try:
+        hip.call("hipModuleUnload", hip.get("hipModuleLoadData", "uintptr_t", bundle))
+    except hal.BackendError:
+        hip.function("hipGetLastError")()  # Or another library would take the failure for its own.
+        raise
 
 
 @hal.kernel(checked=False)
@@ -105,8 +127,19 @@ class RocmRng(Rng):
     def vendor(self, seed: int) -> Engine:
         if engine := self.inner.vendor(seed):
             return engine
+        return RocrandEngine(self._usable, self.device, seed)
+
+    @functools.cached_property
+    def _usable(self) -> Binding:
         try:
             api = self.library()
         except hal.DeviceUnavailableError as error:
             raise hal.UnsupportedError(f"{self.device} has no vendor library for random numbers: {error}") from None
-        return RocrandEngine(api, self.device, seed)
+        try:
+            self.device.provider("hal_launcher").call_native(lambda: _load_first_kernels(api.path))
+        except hal.BackendError as error:
+            raise hal.UnsupportedError(
+                f"{api.path} has no code that loads on {self.device}, a {self.device.info.architecture} "
+                f"({error.call} gave {error.code}): install a rocRAND that was built for it, or use engine='philox'"
+            ) from None
+        return api
