@@ -57,7 +57,7 @@ def test_each_case_declares_all_that_it_needs(sandbox, monkeypatch):
 def test_the_tags_are_capabilities_and_each_capability_has_cases():
     assert {need for case in conformance.select(large=True) for need in case.needs} | {
         "host_atomics"
-    } == capabilities.ALL
+    } == capabilities.KNOWN
 
 
 def test_large_cases_come_only_on_request():

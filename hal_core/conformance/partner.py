@@ -59,14 +59,14 @@ class Partner:
 
 
 def main(*plugins: str) -> None:
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     for plugin in plugins:
         hal.register(pkgutil.resolve_name(plugin))
     kept: dict[str, Any] = {}
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while requests.peek(1):
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
+            function, arguments = pickle.load(requests)
             answer = "", function(kept, *arguments)
         except Exception:
             answer = traceback.format_exc(), None

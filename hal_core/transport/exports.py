@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 import threading
@@ -50,6 +49,8 @@ def offer(array: Array) -> Source:
     reclaim()
     with _lock:
         ledger = _ledger = _ledger or Ledger()
+        if reclaim not in (reclaimers := array.device._pool.reclaimers):
+            reclaimers.append(reclaim)
         keeper = buffer.lend()
         array._live()
         if not isinstance(keeper, _Offer) or keeper.ledger is not ledger:
@@ -77,12 +78,6 @@ def reclaim() -> None:
         _ledger.reclaim()
 
 
-def _after_collection(phase: str, details: dict[str, int]) -> None:
-    """The pool collects before it gives up on an allocation."""
-    if phase == "stop" and details["generation"] == 2:
-        reclaim()
-
-
 def _in_child() -> None:
     global _lock, _ledger
     inherited, _lock, _ledger = _ledger, threading.RLock(), None
@@ -91,5 +86,4 @@ def _in_child() -> None:
         inherited.waiting.clear()
 
 
-gc.callbacks.append(_after_collection)
 os.register_at_fork(after_in_child=_in_child)

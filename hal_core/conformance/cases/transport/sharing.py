@@ -23,7 +23,6 @@ def _shared(values: HostArray, device: hal.Device | None = None) -> hal.Array:
 
 
 def _in_use(device: hal.Device) -> int:
-    gc.collect()
     device.synchronize()
     device.trim()
     return device.memory_stats().in_use
@@ -111,6 +110,7 @@ def another_process_has_the_same_memory(device: hal.Device) -> None:
 
 @case(can.SHARED, can.IPC)
 def a_dropped_array_lasts_while_it_is_open_elsewhere(device: hal.Device) -> None:
+    gc.collect()  # Of what earlier cases left.
     before, data = _in_use(device), ramp(1 << 16)
     closed, killed = _shared(data), _shared(data + 1)
     with Partner() as other:
