@@ -125,3 +125,44 @@ def test_a_reversed_cupy_array_keeps_its_order(hal_device):
         pytest.skip(f"{hal_device} is no GPU")
     cupy = pytest.importorskip("cupy")
     assert hal.from_dlpack(cupy.arange(6.0)[::-2]).numpy().tolist() == [5, 3, 1]
+
+
+class Described:
+    """Shows only `__cuda_array_interface__`."""
+
+    def __init__(self, array):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+
+
+def test_only_gpu_arrays_have_the_cuda_interface(hal_device):
+    assert hasattr(hal.zeros(1), "__cuda_array_interface__") is hal_device.origin.gpu
+
+
+def test_cupy_shares_by_either_protocol(hal_device):
+    if not hal_device.origin.gpu:
+        pytest.skip(f"{hal_device} is no GPU")
+    cupy = pytest.importorskip("cupy")
+    for take in (cupy.from_dlpack, cupy.asarray):
+        x = hal.zeros((4, 1 << 18), np.float32)
+        with hal.Stream():
+            for _ in range(50):
+                increase(x, hal.ones(1 << 18, np.float32), ndrange=x.shape)
+        with cupy.cuda.Stream(non_blocking=True):
+            view = take(x[1:, ::2])
+            x.free()
+            hal.zeros((4, 1 << 18), np.float32)
+            assert view.shape == (3, 1 << 17) and (view == 50).all()
+            increase(Described(view), cupy.ones(1 << 17, np.float32), ndrange=view.shape)
+            assert (view == 51).all()
+    assert hal.to_numpy({"a": Described(cupy.arange(4)[::-1])})["a"].tolist() == [3, 2, 1, 0]
+
+
+def test_jax_shares_both_ways(hal_device):
+    if not hal_device.origin.gpu:
+        pytest.skip(f"{hal_device} is no GPU")
+    jnp = pytest.importorskip("jax.numpy")
+    moved = hal.to(
+        [np.arange(5, dtype=np.float32), np.ones(3, np.int32), jnp.arange(4, dtype=jnp.bfloat16)], hal_device
+    )
+    assert [(2 * jnp.from_dlpack(x)).tolist() for x in moved] == [[0, 2, 4, 6, 8], [2, 2, 2], [0, 2, 4, 6]]
+    assert hal.sum(jnp.ones((1000, 1000)) @ jnp.ones(1000)) == 1e6

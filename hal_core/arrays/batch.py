@@ -80,7 +80,7 @@ def upload(hosts: Sequence[HostArray], dtypes: Sequence[DType], device: Device) 
     runs: list[Run] = []
     most = staging.run_size(sum(sizes))
     with freed_on_error([]) as made:
-        for length, places in () if device._host else _slabs(sizes):
+        for length, places in _slabs(sizes):
             made += _carve(device, length, [(at, hosts[k].shape, dtypes[k]) for k, at in places])
             packed.update(zip([k for k, _ in places], made[-len(places) :], strict=True))
             runs.append((made[-1].handle, 0, length, [(at, hosts[k], dtypes[k]) for k, at in places]))
@@ -88,9 +88,7 @@ def upload(hosts: Sequence[HostArray], dtypes: Sequence[DType], device: Device) 
             if k not in packed:
                 made.append(storage.allocate(host.shape, dtypes[k], device))
                 packed[k] = made[-1]
-                if device._host:
-                    copying.upload(made[-1], host)
-                elif sizes[k]:
+                if sizes[k]:
                     runs += staging.cut(made[-1].handle, 0, host, dtypes[k], most)
         if runs:
             staging.upload(device, runs, device._queue().handle)  # No other thread knows of the arrays yet.
@@ -139,7 +137,7 @@ def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
         buffer, size = array._live(), host.size * array._dtype.itemsize
         if not size:
             continue
-        if device._host or (size > SMALL and not array.contiguous):
+        if size > SMALL and not array.contiguous:
             copying.download(host, array)
         elif size > SMALL:
             runs += staging.cut(buffer.handle, array._offset, host, array._dtype, most)

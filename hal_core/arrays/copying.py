@@ -214,13 +214,11 @@ def upload(dst: arrays.Array, src: HostArray) -> None:
     """`copy` from the host, with its checks done."""
     device = dst.device
     direct = dst.contiguous and src.dtype == dst._dtype and src.flags.c_contiguous
-    if not src.size:
-        return
     if device._host and (not direct or np.may_share_memory(dst._exported(None), src)):
         dtypes.assign(visible(dst), src)
     elif not dst.contiguous:
         _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dst._dtype, device)))
-    elif device._host or dst.nbytes < staging.WORTHWHILE:
+    elif dst.nbytes < staging.WORTHWHILE:
         data = staging.as_bytes(dtypes.convert(src, dst._dtype))
         device._queue().run((dst._buffer,), device._memory.upload, dst.handle, dst._offset, data, derived=())
     else:
@@ -236,7 +234,7 @@ def download(dst: HostArray, src: arrays.Array) -> None:
     if not src.contiguous:
         return _made_dense(download, dst, src, lambda: download(dst, duplicate(src, src._dtype, device)))
     queue, landing = device._queue(), dst
-    if device._host or src.nbytes < staging.WORTHWHILE:
+    if src.nbytes < staging.WORTHWHILE:
         landing = dst if direct else np.empty(src._shape, src._dtype)
         data = staging.as_bytes(landing)
         queue.run((src._buffer,), device._memory.download, data, src.handle, src._offset, derived=())

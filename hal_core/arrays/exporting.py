@@ -11,7 +11,7 @@ from hal_core.arrays.array import Array
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Holding
+from hal_core.runtime.pool import Holding, Keeper
 from hal_core.runtime.selection import target
 
 _HOST, _NAMELESS = 1, 12
@@ -44,12 +44,11 @@ def _lend(array: Array, stream: Handle | None) -> object:
         return keeper
     if stream is not None and buffer.queue:
         queues.other(stream).follow(buffer.queue)
-    if isinstance(keeper, Holding):
-        # The consumer lets go with work still queued. Only the null stream is sure to exist then.
-        if stream == 0:
-            keeper.queues.add(queues.other(0))
-        else:
-            keeper.reusable = False
+    # The consumer lets go with work still queued. Only the null stream is sure to exist then.
+    if stream == 0 and isinstance(keeper, Keeper):
+        keeper.queues.add(queues.other(0))
+    elif isinstance(keeper, Holding):
+        keeper.reusable = False
     return keeper
 
 

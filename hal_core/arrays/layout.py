@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any, TypeAlias
@@ -45,6 +46,7 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(reversed(strides))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
     """Whether the elements lie in C order with no gaps."""
     for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
@@ -54,6 +56,7 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=4096)
 def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """The range of bytes that a non-empty array touches, relative to its first element."""
     low, high = 0, itemsize

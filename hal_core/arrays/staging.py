@@ -1,18 +1,21 @@
 """Transfers between host arrays of any layout and dense device memory, through pinned chunks.
 
-A transfer is cut into runs of at most one chunk. Several threads each take a run, gather or scatter it on the host
-and have the device copy it, so that one thread's wait for the device overlaps the others' work. Casts and strides
-are dealt with on the way, and need no temporary.
+A transfer is cut into runs of at most one chunk. Several threads gather or scatter runs on the host while the
+caller has the device copy others. Casts and strides are dealt with on the way, and need no temporary.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ctypes
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 
 from hal_core import dtypes
+from hal_core.arrays import storage
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import chunks, crew
@@ -27,9 +30,7 @@ Run: TypeAlias = tuple[Handle, int, int, list[Part]]
 WORTHWHILE = 1 << 20
 """A dense array with fewer bytes goes straight to the driver."""
 
-_SHORTEST = 1 << 20
-_HOLD_THE_GIL = 64 << 10
-"""To copy less takes less time than to hand the GIL to another thread and get it back."""
+_SHORTEST = 512 << 10
 
 
 def run_size(total: int) -> int:
@@ -68,43 +69,69 @@ def _clean(run: Run) -> HostArray | None:
     return as_bytes(host) if len(run[3]) == 1 and host.dtype == dtype and host.flags.c_contiguous else None
 
 
+def _copies(parts: list[Part], chunk: HostArray, to_chunk: bool) -> Callable[[], None]:
+    """A function that copies the parts into a chunk or out of it.
+
+    All that can be is worked out here. A thread that finds the GIL taken sleeps for longer than a small copy takes.
+    """
+    base = storage.address(chunk)
+    there, here, sizes, awkward = [], [], [], []
+    for position, host, dtype in parts:
+        if host.dtype == dtype and host.flags.c_contiguous:
+            there.append(base + position)
+            here.append(storage.address(host))
+            sizes.append(host.nbytes)
+        else:
+            place = np.ndarray(host.shape, dtype, chunk, position)
+            awkward.append((place, host) if to_chunk else (host, place))
+
+    def copy() -> None:
+        deque(map(ctypes.memmove, *((there, here) if to_chunk else (here, there)), sizes), 0)
+        for dst, src in awkward:
+            dtypes.assign(dst, src)
+
+    return copy
+
+
+def _transfer(device: Device, runs: list[Run], stream: Handle, up: bool) -> None:
+    memory = device._memory
+
+    def cross(run: Run, data: HostArray) -> None:
+        if up:
+            memory.upload(run[0], run[1], data[: run[2]], stream)
+        else:
+            memory.download(data[: run[2]], run[0], run[1], stream)
+
+    def finish_one() -> None:
+        run, chunk = shift.finish()
+        if chunk is not None:
+            if up:
+                cross(run, chunk)
+            supply.give(chunk)
+
+    # The CPU keeps to its own setting. For a device, two threads overlap a copy with a wait even on one core.
+    threads = device.info.compute_units if device._host else max(2, len(os.sched_getaffinity(0)))
+    with chunks.Supply(device._pool.staging) as supply, crew.Shift(min(threads, len(runs))) as shift:
+        for run in runs:
+            while len(shift.open) >= min(shift.threads + 4, chunks.MOST):
+                finish_one()
+            chunk = supply.pinned()
+            if chunk is None and (whole := _clean(run)) is not None:
+                shift.start((run, None), cross, run, whole)
+                continue
+            chunk = np.empty(run[2], np.uint8) if chunk is None else chunk
+            if not up:
+                cross(run, chunk)
+            shift.start((run, chunk), _copies(run[3], chunk, up))
+        while shift.open:
+            finish_one()
+
+
 def upload(device: Device, runs: list[Run], stream: Handle) -> None:
     """Copy the runs to the device, in order on `stream`."""
-    memory, staging = device._memory, device._pool.staging
-
-    def send(run: Run) -> None:
-        handle, offset, size, parts = run
-        with staging.borrowed() as chunk:
-            if chunk is None and (whole := _clean(run)) is not None:
-                return memory.upload(handle, offset, whole, stream)
-            chunk = np.empty(size, np.uint8) if chunk is None else chunk
-            for position, host, dtype in parts:
-                place = np.ndarray(host.shape, dtype, chunk, position)
-                if host.dtype is dtype:
-                    place[...] = host
-                else:
-                    dtypes.assign(place, host)
-            memory.upload(handle, offset, chunk[:size], stream)
-
-    crew.run(send, runs)
+    _transfer(device, runs, stream, up=True)
 
 
 def download(device: Device, runs: list[Run], stream: Handle) -> None:
     """Fill the host's arrays from the device, in order on `stream`."""
-    memory, staging = device._memory, device._pool.staging
-
-    def fetch(run: Run) -> None:
-        handle, offset, size, parts = run
-        with staging.borrowed() as chunk:
-            if chunk is None and (whole := _clean(run)) is not None:
-                return memory.download(whole, handle, offset, stream)
-            chunk = np.empty(size, np.uint8) if chunk is None else chunk
-            memory.download(chunk[:size], handle, offset, stream)
-            for position, host, dtype in parts:
-                place = np.ndarray(host.shape, dtype, chunk, position)
-                if host.dtype is dtype:
-                    host[...] = place
-                else:
-                    dtypes.assign(host, place)
-
-    crew.run(fetch, runs)
+    _transfer(device, runs, stream, up=False)

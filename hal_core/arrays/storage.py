@@ -23,6 +23,12 @@ DATA_POINTERS: Any = _cffi_backend.FFI().cast("uintptr_t *", object.__basicsize_
 """At `id(host) // WORD`: a NumPy array's `data` field, which its stable ABI fixes. `host.ctypes` is far slower."""
 
 
+def address(host: HostArray) -> int:
+    """Where a NumPy array's first element is."""
+    found: int = DATA_POINTERS[id(host) // WORD]
+    return found
+
+
 @functools.lru_cache(maxsize=4096)
 def dense_block(shape: Shape, itemsize: int) -> tuple[Shape, int]:
     """The strides of a dense array, and the size of its block."""
@@ -63,7 +69,7 @@ def borrowable(host: HostArray) -> bool:
 
 def borrow(host: HostArray, device: Device) -> arrays.Array:
     """A borrowable NumPy array as an array of a host-memory device."""
-    buffer = Buffer(device, DATA_POINTERS[id(host) // WORD], 0, "device", device._queue(), None, host)
+    buffer = Buffer(device, address(host), 0, "device", device._queue(), None, host)
     return arrays.Array(buffer, dtypes.resolve(host.dtype), host.shape, host.strides, 0, None, host.flags.writeable)
 
 
@@ -77,17 +83,14 @@ class Borrower(dict[tuple[int, Shape, Shape], Any]):
         self.kind = like._classify()
 
     def __missing__(self, key: tuple[int, Shape, Shape]) -> arrays.Array | None:
-        (address, shape, strides), kind = key, self.kind
-        buffer = Buffer(kind.device, address, 0, "device", kind.device._queue(), None, True)
+        (start, shape, strides), kind = key, self.kind
+        buffer = Buffer(kind.device, start, 0, "device", kind.device._queue(), None, True)
         array = arrays.Array(buffer, kind.dtype, shape, strides, 0, None, kind.writable)
-        whole = not address % kind.dtype.alignment and not any(stride % kind.dtype.itemsize for stride in strides)
+        whole = not start % kind.dtype.alignment and not any(stride % kind.dtype.itemsize for stride in strides)
         if len(self) >= 256:
             self.clear()
         self[key] = found = array if whole and array._classify() is kind else None
         return found
-
-
-_span = functools.lru_cache(maxsize=1024)(layout.span)
 
 
 def overlap(a: arrays.Array, b: arrays.Array, exact: bool) -> bool:
@@ -96,8 +99,8 @@ def overlap(a: arrays.Array, b: arrays.Array, exact: bool) -> bool:
     by_address = first.foreign or second.foreign
     if first is not second and not by_address:
         return False
-    a_low, a_high = _span(a._shape, a._strides, a._dtype.itemsize)
-    b_low, b_high = _span(b._shape, b._strides, b._dtype.itemsize)
+    a_low, a_high = layout.span(a._shape, a._strides, a._dtype.itemsize)
+    b_low, b_high = layout.span(b._shape, b._strides, b._dtype.itemsize)
     distance = b._offset - a._offset + (second.handle - first.handle if by_address else 0)
     if a_high <= distance + b_low or distance + b_high <= a_low or 0 in a._shape or 0 in b._shape:
         return False

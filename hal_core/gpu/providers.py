@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from hal_core.arrays.storage import address
 from hal_core.errors import BackendError
 from hal_core.gpu.driver import Driver
 from hal_core.plugin.providers import Kind, Memory, Priority, Streams
@@ -96,10 +97,10 @@ class GpuMemory(Memory):
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(handle))
 
     def upload(self, dst: int, offset: int, src: HostArray, stream: int) -> None:
-        self.call(self._copy_and_wait, dst + offset, src.ctypes.data, src.size, stream)
+        self.call(self._copy_and_wait, dst + offset, address(src), src.size, stream)
 
     def download(self, dst: HostArray, src: int, offset: int, stream: int) -> None:
-        self.call(self._copy_and_wait, dst.ctypes.data, src + offset, dst.size, stream)
+        self.call(self._copy_and_wait, address(dst), src + offset, dst.size, stream)
 
     def _copy_and_wait(self, dst: int, src: int, size: int, stream: int) -> None:
         # An upload waits too: if another library pinned the host array, the driver reads it after the call returns.

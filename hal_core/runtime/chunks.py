@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hal_core.dtypes import HostArray
@@ -28,20 +26,10 @@ class Chunks:
         self.permits = [True] * MOST if capabilities.PINNED in device.info.capabilities else []
         """One for each chunk that may still be pinned."""
 
-    @contextlib.contextmanager
-    def borrowed(self) -> Iterator[HostArray | None]:
-        """`SIZE` pinned bytes, or None if there are none to be had."""
-        chunk = take(self.idle) or self._pin()
-        try:
-            yield chunk and chunk[1]
-        finally:
-            if chunk:
-                self.idle.append(chunk)
-
-    def _pin(self) -> tuple[Handle, HostArray] | None:
-        memory = self.device._memory
+    def pin(self) -> tuple[Handle, HostArray] | None:
         if not take(self.permits):
             return None
+        memory = self.device._memory
         try:
             handle = memory.allocate(SIZE, "pinned")
         except BaseException as error:
@@ -62,3 +50,28 @@ class Chunks:
 
     def trim(self) -> None:
         consume(self.idle, self._unpin)
+
+
+class Supply:
+    """The chunks that one transfer uses. They are idle again when the block ends."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self.chunks = chunks
+        self.held: dict[int, tuple[Handle, HostArray]] = {}
+
+    def pinned(self) -> HostArray | None:
+        """`SIZE` pinned bytes, or None if there are none to be had."""
+        if chunk := take(self.chunks.idle) or self.chunks.pin():
+            self.held[id(chunk[1])] = chunk
+        return chunk and chunk[1]
+
+    def give(self, view: HostArray) -> None:
+        """Be done with some memory, which may have come from `pinned`."""
+        if chunk := self.held.pop(id(view), None):
+            self.chunks.idle.append(chunk)
+
+    def __enter__(self) -> Supply:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.chunks.idle.extend(self.held.values())

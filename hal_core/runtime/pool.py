@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -42,17 +42,24 @@ def block_size(size: int) -> int:
     return -(-size // step) * step
 
 
-class Holding:
-    """A block that several buffers, or other libraries, keep alive. It goes back behind each of `queues`.
+class Keeper:
+    """Keeps memory of ours for buffers that do not own it. Each adds its last queue to `queues` when it is freed."""
+
+    __slots__ = ("queues",)
+    queues: set[Queue]
+
+
+class Holding(Keeper):
+    """A pool block that several buffers, or other libraries, keep alive. It goes back behind each of `queues`.
 
     One that is not `reusable` was used on a stream that we cannot follow, and goes to the driver, which waits.
     """
 
-    __slots__ = ("handle", "kind", "pool", "queues", "reusable", "size")
+    __slots__ = ("handle", "kind", "pool", "reusable", "size")
 
     def __init__(self, pool: Pool, handle: Handle, size: int, kind: Kind) -> None:
         self.pool, self.handle, self.size, self.kind = pool, handle, size, kind
-        self.queues: set[Queue] = set()
+        self.queues = set()
         self.reusable = kind != "shared"
 
     def __del__(self) -> None:
@@ -81,7 +88,7 @@ class Buffer:
         self.writer: Sequence[Queue] = ()
         self.pool = pool
         self.keeper = keeper
-        self.foreign = keeper is not None and type(keeper) is not Holding
+        self.foreign = keeper is not None and not isinstance(keeper, Keeper)
 
     def lend(self) -> object:
         """An object that keeps this memory valid for another library, even past `free`."""
@@ -121,6 +128,8 @@ class Pool:
         """Blocks that several queues used last. A finaliser cannot order those, so the next allocation does."""
         self.spent: list[tuple[Handle, Kind, set[Queue]]] = []
         """Blocks that are never reused. A finaliser cannot wait for their queues, so the next allocation does."""
+        self.reclaimers: list[Callable[[], None]] = []
+        """Called before memory is released, to give back what has been kept for others who are done with it."""
         self.staging = Chunks(device)
         self.in_use = self.cached = self.peak = 0
         self.on_reuse = device.origin.on_reuse
@@ -215,6 +224,8 @@ class Pool:
         self.cached -= cached
 
     def _release_spent(self) -> None:
+        for reclaim in self.reclaimers:
+            reclaim()
         consume(self.spent, lambda block: self._release(*block))
 
     def _release_cached(self) -> None:

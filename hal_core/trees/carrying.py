@@ -24,29 +24,38 @@ Place: TypeAlias = Device | None
 
 def _address(array: Source) -> int:
     if isinstance(array, np.ndarray):
-        address: int = storage.DATA_POINTERS[id(array) // storage.WORD]
-        return address
+        return storage.address(array)
     return array._offset + (array.handle if array.device.origin.dlpack_devices else 0)
 
 
+def _spaces(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[list[int]]:
+    """The groups of sources that could overlap. Our own buffers never do, unless another library lends one back."""
+    lent = {x.device for x in sources if type(x) is Array and x._buffer.foreign}
+    spaces: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for k, (x, kind) in enumerate(zip(sources, kinds, strict=True)):
+        if isinstance(x, Array):
+            buffer = x._buffer
+            kind = kind, buffer.device if buffer.device in lent else buffer
+        spaces[kind].append(k)
+    return (keys for keys in spaces.values() if len(keys) > 1)
+
+
 def _boxes(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[aliases.Box]:
-    spaces: defaultdict[Hashable, list[aliases.Interval]] = defaultdict(list)
-    pointers, word = storage.DATA_POINTERS, storage.WORD
-    for k, (array, kind) in enumerate(zip(sources, kinds, strict=True)):
-        if isinstance(array, np.ndarray):
-            address, dense = pointers[id(array) // word], array.flags.forc
-        else:
-            device = array.device
-            address, dense, kind = _address(array), False, (kind, device.origin.dlpack_devices or id(array.handle))
-            kind = kind, device
-        if size := array.nbytes:
-            low, high = (0, size) if dense else layout.span(array.shape, array.strides, array.itemsize)
-            spaces[kind].append((address + low, address + high - 1, k))
-    for intervals in spaces.values():
-        for near in aliases.touching(intervals):
+    if all(type(x) is np.ndarray and x.base is None for x in sources):  # Each owns its memory.
+        return
+    for keys in _spaces(sources, kinds):
+        intervals = []
+        for k in keys:
+            x = sources[k]
+            if type(x) is np.ndarray and x.flags.forc and (size := x.nbytes):
+                intervals.append((address := storage.address(x), address + size - 1, k))
+            elif x.size:
+                address, (low, high) = _address(x), layout.span(x.shape, x.strides, 0)
+                intervals.append((address + low, address + high, k))
+        for near in aliases.touching(intervals) if intervals else ():
             if len(near) > 1:
                 arrays = [(k, sources[k]) for _, _, k in near]
-                yield from aliases.boxes([aliases.View(k, _address(a), a.shape, a.strides) for k, a in arrays])
+                yield from aliases.boxes([aliases.View(k, _address(x), x.shape, x.strides) for k, x in arrays])
 
 
 def _cover(box: aliases.Box, sources: Sequence[Source]) -> Source:
@@ -65,8 +74,8 @@ def _member(whole: Source, view: aliases.View) -> Source:
     size = whole.itemsize
     strides, offset = tuple(step * size for step in view.strides), view.address * size
     repeats = any(extent > 1 and not step for extent, step in zip(view.shape, strides, strict=True))
-    if not offset and layout.is_dense(view.shape, strides, size):
-        return whole if view.shape == whole.shape else whole.reshape(view.shape)
+    if view.shape == whole.shape and layout.is_dense(view.shape, strides, size):
+        return whole
     if isinstance(whole, Array):
         member = whole._view(view.shape, strides, offset)
         member._writable = not repeats

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import contextlib
+import gc
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,18 @@ from hal_core.trees.carrying import Place, Source
 from hal_core.trees.nodes import Adapted, Lazy
 
 _PRECISIONS: dict[str | None, dict[str, str]] = {None: {}, "single": {"float64": "float32", "complex128": "complex64"}}
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause the cycle collector, which would walk a large tree again and again while we add to it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Policy(dict[DType, DType]):
@@ -56,6 +70,8 @@ class Move:
             for identity, leaf in self.flat.leaves.items():
                 if type(leaf) is np.ndarray and leaf.dtype in self.policy:
                     self.copied[identity] = leaf
+                elif type(leaf) is Array:
+                    self._take(leaf)
                 elif type(leaf) not in intake.PLAIN:
                     self._sort(leaf)
 
@@ -86,15 +102,14 @@ class Move:
             self.results[id(leaf)] = defaults.moved(leaf, self.device)
         elif not intake.is_array(leaf):
             intake.require_no_arrays(leaf, self._searched)
-        elif not self._stays(leaf):
-            self.copied[id(leaf)] = array = intake.source(leaf)
-            self.policy[array.dtype]
+        else:
+            self._take(leaf)
 
-    def _stays(self, leaf: Any) -> bool:
-        if isinstance(leaf, Array):
-            leaf._live()
-        ours = isinstance(leaf, Array | Mirrored)
-        return ours and leaf.device is self.place and self.policy[leaf.dtype] is leaf.dtype
+    def _take(self, leaf: Any) -> None:
+        home = leaf._live().device if isinstance(leaf, Array) else isinstance(leaf, Mirrored) and leaf.device
+        if home is not self.place or self.policy[leaf.dtype] is not leaf.dtype:
+            self.copied[id(leaf)] = array = intake.source(leaf)
+            self.policy[array.dtype]  # The next NumPy array of this dtype needs no check.
 
     def _adapt(self, leaf: Adapted, array: Any) -> None:
         if not intake.is_array(array):
@@ -127,12 +142,14 @@ def to(tree: Any, device: DeviceSpec, *, precision: str | None = None) -> Any:
     A `hal.Array` that is there already is returned as it is, and every other array is copied. What is shared stays
     shared, and views that overlap stay views. `precision="single"` narrows float64 and complex128.
     """
-    return Move(tree, target(device), precision).run()
+    with uncollected():
+        return Move(tree, target(device), precision).run()
 
 
 def to_numpy(tree: Any) -> Any:
     """A tree like this one with a fresh NumPy copy of every array."""
-    return Move(tree, None).run()
+    with uncollected():
+        return Move(tree, None).run()
 
 
 def free(tree: Any) -> None:

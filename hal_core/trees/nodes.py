@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import creation, layout, storage
+from hal_core.arrays import batch, creation, layout, storage
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin import capabilities
@@ -66,11 +66,8 @@ class OneElement(Lazy):
 
     def make(self, dtype: DType, device: Device | None) -> Array | HostArray:
         result = self._filled(0, dtype, device)
-        try:
+        with batch.freed_on_error([result] if isinstance(result, Array) else []):
             result[self.index] = dtypes.convert(np.asarray(self.value), dtype)
-        except BaseException:
-            del result  # The error's traceback would keep it.
-            raise
         return result
 
 

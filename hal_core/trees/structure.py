@@ -15,6 +15,7 @@ MAX_DEPTH = 200
 
 Path: TypeAlias = tuple[Hashable, ...]
 Children: TypeAlias = tuple[Sequence[Hashable], list[Any]]
+Expand: TypeAlias = Callable[[Any], Children | None]
 Class = TypeVar("Class", bound=type)
 
 _HEAP_TYPE = 1 << 9
@@ -141,19 +142,18 @@ class Flat:
     `expand` gives a container's children. `containers` has each one after those inside it.
     """
 
-    def __init__(self, tree: Any, expand: Callable[[Any], Children | None] = children) -> None:
+    def __init__(self, tree: Any, expand: Expand = children) -> None:
         self.tree = tree
         self.leaves: dict[int, Any] = {}
         self.containers: dict[int, tuple[Any, Sequence[Hashable], list[Any]]] = {}
-        self._expand = expand
         self._open: dict[int, Hashable] = {}
         """The containers around the one in hand, each with the key that leads on."""
         if found := expand(tree):
-            self._enter(tree, *found)
+            self._enter(expand, tree, *found)
         else:
             self.leaves[id(tree)] = tree
 
-    def _enter(self, obj: Any, keys: Sequence[Hashable], values: list[Any]) -> None:
+    def _enter(self, expand: Expand, obj: Any, keys: Sequence[Hashable], values: list[Any]) -> None:
         leaves, around, me = self.leaves, self._open, id(obj)
         if len(around) >= MAX_DEPTH:
             raise ValueError(f"{describe(tuple(around.values()))} is nested more than {MAX_DEPTH} levels deep")
@@ -165,8 +165,8 @@ class Flat:
                 around[me] = key
                 if id(value) in around:
                     raise ValueError(f"{describe(tuple(around.values()))} contains itself: a tree can have no cycle")
-                if found := self._expand(value):
-                    self._enter(value, *found)
+                if found := expand(value):
+                    self._enter(expand, value, *found)
                 else:
                     leaves[id(value)], known_leaf = value, type(value)
         around.pop(me, None)
@@ -199,9 +199,7 @@ def leaves(tree: Any) -> list[tuple[Path, Any]]:
     return list(Flat(tree).paths())
 
 
-def reachable(
-    tree: Any, expand: Callable[[Any], Children | None] = children, seen: dict[int, Any] | None = None
-) -> Iterator[Any]:
+def reachable(tree: Any, expand: Expand = children, seen: dict[int, Any] | None = None) -> Iterator[Any]:
     """Each leaf at least once, at any depth and through any cycle. Containers in `seen`, by id, are passed over."""
     pending, seen = [tree], {} if seen is None else seen
     while pending:
