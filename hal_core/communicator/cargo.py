@@ -1,0 +1,185 @@
+"""One call's tree, from its check to its last write: each parcel becomes a flat array, and is copied back if need be.
+
+All that can fail on one rank alone happens on entry, before the ranks agree to go on and before any leaf is written.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hal_core.arrays import copying, foreign, layout, mirrored, storage
+from hal_core.arrays.array import Array
+from hal_core.arrays.layout import Shape
+from hal_core.arrays.storage import DATA_POINTERS, WORD
+from hal_core.communicator import packing, plan
+from hal_core.communicator.channel import Channel
+from hal_core.communicator.outline import outline_of
+from hal_core.communicator.plan import Call, Member, Parcel
+from hal_core.dtypes import DType, HostArray
+from hal_core.plugin import capabilities
+from hal_core.runtime import recording
+from hal_core.runtime.device import Device
+from hal_core.runtime.pool import Buffer
+from hal_core.trees import intake
+
+Flat: TypeAlias = "Array | HostArray"
+"""Host memory is always a NumPy array."""
+
+_OUR_FORM = operator.attrgetter("_shape", "_strides", "_dtype", "_writable", "_buffer.device")
+_NUMPY_FORM = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
+_PLAIN_KINDS = {Array, np.ndarray}
+_APART = 1 << 44
+"""The distance between the made-up addresses of buffers whose handles are opaque."""
+
+
+def has_addresses(device: Device) -> bool:
+    return device._host or capabilities.NATIVE in device.info.capabilities or bool(device.origin.dlpack_devices)
+
+
+def empty(shape: Shape, dtype: DType, home: Device | None) -> Flat:
+    return np.empty(shape, dtype) if home is None else storage.allocate(shape, dtype, home)
+
+
+class Cargo:
+    """`flats` has each parcel of `plan`, filled if the call reads. `leaves` are NumPy's arrays or ours."""
+
+    def __init__(self, channel: Channel, tree: Any, call: Call) -> None:
+        self.channel, self.call = channel, call
+        self.lease: mirrored.Lease | None = None
+        self.devices: set[Device] = set()
+        self.flats: list[Flat] = []
+        self.loose: list[tuple[Parcel, Flat]] = []
+        """The parcels whose flat array is a copy."""
+        recording.refuse("a hal.Communicator's call")
+        self.outline, self.nodes = outline_of(tree)
+        self.given = self.leaves = list(map(self.nodes.__getitem__, self.outline.arrays))
+        settings = self.outline.settings(self.nodes) if self.outline.others else ()
+        try:
+            if not self.outline.kinds <= _PLAIN_KINDS:
+                self._convert()
+            self._load(settings)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self.lease:
+            self.lease.__exit__()
+            self.lease = None
+
+    def _convert(self) -> None:
+        lease = mirrored.Lease((x, self.call.written) for x in self.given if isinstance(x, mirrored.Mirrored))
+        lease.__enter__()
+        self.lease, self.leaves = lease, []
+        with intake.naming(lambda: self.outline.paths[len(self.leaves)]):
+            for leaf in self.given:
+                if isinstance(leaf, mirrored.Mirrored):
+                    self.leaves.append(leaf._array())
+                elif isinstance(leaf, np.ndarray):
+                    self.leaves.append(storage.host_array(leaf))
+                elif isinstance(leaf, Array):
+                    self.leaves.append(leaf)
+                else:
+                    self.leaves.append(storage.adopted(leaf) if self.call.written else foreign.to_read(leaf))
+
+    def _load(self, settings: tuple[tuple[str, str], ...]) -> None:
+        leaves, kinds = self.leaves, self.outline.kinds
+        if len(kinds) == 1 and np.ndarray in kinds:
+            key = list(map(_NUMPY_FORM, leaves))
+            addresses = [DATA_POINTERS[id(leaf) // WORD] for leaf in leaves]
+        else:
+            key = [_NUMPY_FORM(leaf) if type(leaf) is np.ndarray else _OUR_FORM(leaf) for leaf in leaves]
+            self._claim({leaf._buffer for leaf in leaves if type(leaf) is not np.ndarray})
+            addresses = self._addresses()
+        self.addresses = np.array(addresses, np.int64)
+        self.plan = plan.survey(self.outline, key).plan(self.call, self.addresses, settings)
+        self.flats = list(map(self._flat, self.plan.parcels))
+        for device in self.devices:
+            if not device._host:
+                device._queue().synchronize()
+
+    def _claim(self, buffers: set[Buffer]) -> None:
+        """Order the current streams after all other work on the buffers, and wait for those in host memory."""
+        queues = {buffer.queue for buffer in buffers}
+        if None in queues:
+            freed = (isinstance(leaf, Array) and leaf._buffer.queue is None for leaf in self.leaves)
+            raise ValueError(f"{self.outline.paths[list(freed).index(True)]} has been freed")
+        self.devices = {queue.queues.device for queue in queues if queue}
+        for device in self.devices:
+            current = device._queue()
+            if len(queues) > 1 or current not in queues:
+                for buffer in buffers:
+                    if buffer.device is device:
+                        current.adopt(buffer)
+            if device._host and current is not device._queues.only:
+                current.synchronize()
+
+    def _addresses(self) -> list[int]:
+        if all(map(has_addresses, self.devices)):
+            return [
+                DATA_POINTERS[id(leaf) // WORD] if type(leaf) is np.ndarray else leaf._buffer.handle + leaf._offset
+                for leaf in self.leaves
+            ]
+        made_up: dict[Buffer, int] = {}
+
+        def address(leaf: Any) -> Any:
+            if type(leaf) is np.ndarray:
+                return DATA_POINTERS[id(leaf) // WORD]
+            if has_addresses(leaf.device):
+                return leaf._buffer.handle + leaf._offset
+            return made_up.setdefault(leaf._buffer, len(made_up) * _APART) + leaf._offset
+
+        return list(map(address, self.leaves))
+
+    def leaf(self, index: int) -> Flat:
+        leaf: Flat = self.leaves[index]
+        return leaf._exported(leaf) if isinstance(leaf, Array) and leaf.device._host else leaf
+
+    def _flat(self, parcel: Parcel) -> Flat:
+        if len(parcel.members) == 1 and parcel.plain:
+            index = parcel.plain[0].leaf
+            leaf = self.leaf(index)
+            if isinstance(leaf, Array):
+                return leaf._view((parcel.size,), (leaf.itemsize,))
+            if leaf.flags.aligned:
+                return leaf.reshape(-1)
+        flat = empty((parcel.size,), parcel.dtype, parcel.home)
+        self.loose.append((parcel, flat))
+        if self.call.read:
+            self._copy(parcel, flat, inward=True)
+        return flat
+
+    def unload(self) -> None:
+        """Bring the leaves up to date with the flat arrays."""
+        for parcel, flat in self.loose:
+            self._copy(parcel, flat, inward=False)
+
+    def _copy(self, parcel: Parcel, flat: Flat, inward: bool) -> None:
+        singly: Sequence[Member] = parcel.odd
+        if parcel.plain and isinstance(flat, np.ndarray):
+            packing.on_host(self.channel, parcel, flat, self.addresses[parcel.table[0]], inward)
+        elif parcel.plain and isinstance(flat, Array) and packing.has_one_address_space(flat.device):
+            packing.on_device(parcel, flat, self.addresses[parcel.table[0]], inward)
+        else:
+            singly = parcel.members
+        for member in singly:
+            leaf = self.leaf(member.leaf)
+            part = portion(flat, member, leaf.shape)
+            target, source = (part, leaf) if inward else (leaf, part)
+            if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
+                target[...] = source
+            else:
+                copying.copy(target, source)
+
+
+def portion(flat: Flat, member: Member, shape: Shape) -> Flat:
+    """A member's elements in a parcel, or in each row of several, as a view of its own shape."""
+    rows = flat.shape[:-1]
+    if isinstance(flat, np.ndarray):
+        return flat[..., member.start : member.start + member.size].reshape(rows + shape)
+    strides = flat.strides[:-1] + layout.dense_strides(shape, flat.itemsize)
+    return flat._view(rows + shape, strides, member.start * flat.itemsize)

@@ -1,0 +1,332 @@
+"""A private duplicate of a user's MPI communicator, on which ranks settle each call before its data moves.
+
+Every wait here is a loop that also reads notes from the other ranks. That is how a rank learns that a peer has ended,
+and how two ranks that send to each other both get through.
+"""
+
+from __future__ import annotations
+
+import atexit
+import enum
+import functools
+import itertools
+import math
+import os
+import struct
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hal_core.communicator import library, manifest
+from hal_core.communicator.manifest import Manifest
+from hal_core.dtypes import HostArray
+from hal_core.errors import HalError
+from hal_core.runtime import chunks
+
+PIECE = chunks.SIZE
+"""The most bytes in one MPI call. Counts then fit an `int`, and a staged piece fits a pinned chunk."""
+
+SHORT = 64 << 10
+"""The data of a message of up to this many bytes is sent whatever the answer, so its sender need not wait for one."""
+
+PATIENCE = 2.0
+"""The seconds for which it does wait, to hear of a mismatch."""
+
+_NOTE_TAG, _COPY_TAG, _DATA_TAGS = 0, 1, 32766
+_HEADER = struct.Struct("<5q")
+"""A note's kind, serial number, its sender's count of collective calls, its count of sizes, and its text's length."""
+
+
+class _Kind(enum.IntEnum):
+    OFFER = 0
+    ENCLOSED = 1
+    ANSWER = 2
+    GOODBYE = 3
+
+
+@dataclass(eq=False)
+class Offer:
+    """A message that waits for its `recv`. Once `data` is set, the parcels' bytes are there when `requests` end."""
+
+    source: int
+    serial: int
+    rounds: int
+    text: bytes
+    sizes: Sequence[int]
+    data: list[HostArray] | None = None
+    requests: list[Any] = field(default_factory=list)
+    answered: bool = False
+
+
+def data_tag(serial: int) -> int:
+    return 2 + serial % _DATA_TAGS
+
+
+class Channel:
+    """Any thread may send or receive. Collective calls hold `turn`."""
+
+    def __init__(self, comm: Any) -> None:
+        self.mpi, self.comm = library.mpi(), comm.Dup()
+        self.comm.Set_errhandler(self.mpi.ERRORS_RETURN)
+        self.rank: int = self.comm.rank
+        self.size: int = self.comm.size
+        self.pid = os.getpid()
+        self.turn, self.lock = threading.Lock(), threading.RLock()
+        self.status = self.mpi.Status()
+        self.serials = itertools.count()
+        self.rounds = 0
+        self.offers: defaultdict[int, deque[Offer]] = defaultdict(deque)
+        self.answers: dict[int, bytes | None] = {}
+        self.gone: dict[int, int] = {}
+        """The ranks that have said goodbye, with the collective calls that each had made."""
+        self.posted: list[Any] = []
+        self.closed = False
+        self.broken: list[Any] | None = None
+        """Set if a call was left half done. It keeps the buffers that MPI may still write."""
+
+    def require_usable(self) -> None:
+        if self.pid != os.getpid():
+            raise HalError("a forked child is no rank of its parent's job: use the communicator in the parent")
+        if self.closed:
+            raise HalError("this communicator's MPI communicator has been freed, or MPI finalised: make a new one")
+        if self.broken is not None:
+            raise HalError("an earlier call on this communicator was left half done, so the job cannot go on")
+
+    def copy(self, source: list[Any], target: list[Any]) -> None:
+        """Copy between two of MPI's descriptions of this process's memory."""
+        with self.lock:
+            self.comm.Sendrecv(source, self.rank, _COPY_TAG, target, self.rank, _COPY_TAG)
+
+    def agree(self, mine: Manifest, refused: Exception | None) -> Exception | None:
+        """Begin a collective call. Returns the error that ends it, if the ranks differ or any has `refused`."""
+        if self.size == 1:
+            return refused
+        highest = np.empty_like(mine.digest)
+        try:
+            request = self.comm.Iallreduce(mine.digest, highest, self.mpi.MAX)
+            self.rounds += 1
+            while not request.Test():
+                if not self._read():
+                    self._unblock_collective()
+        except BaseException:
+            self.broken = [mine, highest]
+            raise
+        words = highest.tolist()
+        if words[0] == ~words[2] and words[1] == ~words[3]:
+            return refused
+        sizes = np.empty(self.size, np.int64)
+        self.comm.Allgather(np.array([len(mine.text)], np.int64), sizes)
+        texts = np.empty(sizes.sum(), np.uint8)
+        self.comm.Allgatherv([mine.text, self.mpi.BYTE], [texts, sizes.tolist(), self.mpi.BYTE])
+        return refused or manifest.disagreement(list(enumerate(map(bytes, _split(texts, sizes.tolist())))))
+
+    def _unblock_collective(self) -> None:
+        for rank, rounds in list(self.gone.items()):
+            if rounds < self.rounds:
+                raise HalError(f"rank {rank} has ended without making this call, so the job cannot go on")
+        if self.offers:
+            self._set_aside(self.rounds)
+
+    def offer(self, dest: int, text: bytes, sizes: Sequence[int], enclosed: Sequence[HostArray] | None) -> int:
+        """Announce a message, and return its serial number."""
+        serial = next(self.serials)
+        self._post(dest, _Kind.OFFER if enclosed is None else _Kind.ENCLOSED, serial, text, sizes, enclosed or ())
+        return serial
+
+    def ask(
+        self, dest: int, text: bytes, sizes: Sequence[int], enclosed: Sequence[HostArray] | None
+    ) -> tuple[int, bytes | None]:
+        """Offer a message. Returns its serial number, and the answer if any: empty, or the manifest of an error."""
+        with self.lock:
+            serial = self.offer(dest, text, sizes, enclosed)
+            self.answers[serial] = None
+        deadline = time.monotonic() + (PATIENCE if sum(sizes) <= SHORT else math.inf)
+        try:
+            while (answer := self.answers[serial]) is None:
+                if self._read():
+                    continue
+                if dest in self.gone and self.answers[serial] is None:
+                    break
+                if time.monotonic() > deadline:
+                    break
+                if self.offers:
+                    self._set_aside(self.rounds + 1)
+        except BaseException:
+            if enclosed is None:
+                self.broken = []
+            raise
+        finally:
+            with self.lock:
+                del self.answers[serial]
+        if answer is None and dest in self.gone:
+            answer = manifest.of_error(HalError(f"rank {dest} has ended without receiving this message")).text
+        return serial, answer
+
+    def post_data(self, dest: int, serial: int, parcels: Sequence[HostArray]) -> None:
+        """Leave copies of a short message's parcels with MPI."""
+        with self.lock:
+            self.posted += [
+                self.comm.Isend([bytes(data.data), self.mpi.BYTE], dest, data_tag(serial)) for data in parcels
+            ]
+
+    def take(self, source: int) -> Offer:
+        """Wait for the next message of a rank."""
+        while True:
+            with self.lock:
+                if waiting := self.offers.get(source):
+                    offer = waiting.popleft()
+                    if not waiting:
+                        del self.offers[source]
+                    return offer
+                if source in self.gone:
+                    raise HalError(f"rank {source} has ended without sending this message")
+                if source == self.rank and not _other_threads():
+                    raise HalError(f"rank {source} has sent itself nothing, so this would wait for ever: send first")
+            self._read()
+
+    def answer(self, offer: Offer, error: Exception | None) -> None:
+        if not offer.answered:
+            offer.answered = True
+            self._post(offer.source, _Kind.ANSWER, offer.serial, manifest.of_error(error).text if error else b"")
+
+    def _set_aside(self, before: int) -> None:
+        """Take into host memory what was sent `before` a collective call: its sender and this rank may both wait."""
+        with self.lock:
+            for offer in itertools.chain.from_iterable(self.offers.values()):
+                if not offer.answered and offer.rounds < before:
+                    self._fetch(offer)
+                    self.answer(offer, None)
+
+    def _fetch(self, offer: Offer) -> None:
+        if offer.data is None:
+            offer.data = [np.empty(size, np.uint8) for size in offer.sizes]
+            pieces = [data[k : k + PIECE] for data in offer.data for k in range(0, len(data), PIECE)]
+            tag = data_tag(offer.serial)
+            offer.requests = [self.comm.Irecv([piece, self.mpi.BYTE], offer.source, tag) for piece in pieces]
+
+    def turn_down(self, offer: Offer, error: Exception) -> None:
+        """Answer with an error, and drop whatever data comes all the same."""
+        self.answer(offer, error)
+        if sum(offer.sizes) <= SHORT:
+            self._fetch(offer)
+        self.mpi.Request.Waitall(offer.requests)
+
+    def _post(
+        self, dest: int, kind: _Kind, serial: int, text: bytes, sizes: Sequence[int] = (), data: Sequence[Any] = ()
+    ) -> None:
+        header = _HEADER.pack(kind, serial, self.rounds, len(sizes), len(text))
+        note = b"".join([header, struct.pack(f"<{len(sizes)}q", *sizes), text, *data])
+        with self.lock:
+            self.posted = [request for request in self.posted if not request.Test()]
+            self.posted.append(self.comm.Isend([note, self.mpi.BYTE], dest, _NOTE_TAG))
+
+    def _read(self) -> bool:
+        """File one note, or if there is none let another process have the core."""
+        with self.lock:
+            message = self.comm.Improbe(self.mpi.ANY_SOURCE, _NOTE_TAG, self.status)
+            if message is not None:
+                source, note = self.status.source, np.empty(self.status.count, np.uint8)
+                message.Recv([note, self.mpi.BYTE])
+                self._file(source, note)
+                return True
+        os.sched_yield()
+        return False
+
+    def _file(self, source: int, note: HostArray) -> None:
+        kind, serial, rounds, count, length = _HEADER.unpack_from(note.data)
+        start = _HEADER.size + 8 * count
+        text = note[start : start + length].tobytes()
+        if kind == _Kind.GOODBYE:
+            self.gone[source] = rounds
+        elif kind != _Kind.ANSWER:
+            sizes = struct.unpack_from(f"<{count}q", note.data, _HEADER.size)
+            data = _split(note[start + length :], sizes) if kind == _Kind.ENCLOSED else None
+            self.offers[source].append(Offer(source, serial, rounds, text, sizes, data))
+        elif serial in self.answers:
+            self.answers[serial] = text
+
+    def close(self) -> None:
+        """Tell every rank that this one makes no more calls."""
+        with self.lock:
+            if not self.closed:
+                self.closed = True
+                for rank in range(self.size):
+                    self._post(rank, _Kind.GOODBYE, 0, b"")
+
+    def release(self) -> bool:
+        """Free a closed channel if every rank has closed it, and say whether it is freed."""
+        while self._read():
+            pass
+        unread = list(itertools.chain.from_iterable(self.offers.values()))
+        for offer in unread:
+            if sum(offer.sizes) <= SHORT:
+                self._fetch(offer)
+        requests = self.posted + [request for offer in unread for request in offer.requests]
+        if len(self.gone) < self.size or not self.mpi.Request.Testall(requests):
+            return False
+        self.comm.Free()
+        return True
+
+
+def _other_threads() -> bool:
+    """Whether any thread but this one could send. Our own, whose names begin with "hal-", only copy."""
+    return sum(not thread.name.startswith("hal-") for thread in threading.enumerate()) > 1
+
+
+def _split(data: HostArray, sizes: Sequence[int]) -> list[HostArray]:
+    return [data[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
+
+
+_channels: list[Channel] = []
+_lock = threading.RLock()
+
+
+def channel_of(comm: Any) -> Channel:
+    """The channel of an MPI communicator. It keeps it as an attribute, since a library has few to give out."""
+    with _lock:
+        key = _attribute()
+        _release_closed()
+    found: Channel | None = comm.Get_attr(key)
+    if found is None:
+        found = Channel(comm)
+        comm.Set_attr(key, found)
+        _channels.append(found)
+    return found
+
+
+def _release_closed() -> None:
+    for channel in list(_channels):
+        if channel.closed and channel.broken is None and channel.release():
+            _channels.remove(channel)
+
+
+@functools.cache
+def _attribute() -> int:
+    mpi, pid = library.mpi(), os.getpid()
+
+    def leave(*_: object) -> None:
+        if os.getpid() == pid and library.running():
+            _leave()
+
+    atexit.register(leave)
+    # A program may finalise MPI itself, which first deletes the attributes of COMM_SELF.
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=leave), True)
+    key: int = mpi.Comm.Create_keyval(delete_fn=lambda comm, key, channel: channel.close())
+    return key
+
+
+def _leave() -> None:
+    """Say goodbye, and wait for the others to. Finalising would wait for them anyway, but without their knowing."""
+    if any(channel.broken is not None for channel in _channels):
+        library.end_job()
+    with _lock:
+        for channel in _channels:
+            channel.close()
+        while any(channel.broken is None for channel in _channels):
+            _release_closed()
+            time.sleep(0.001)

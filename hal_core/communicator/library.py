@@ -1,0 +1,77 @@
+"""The MPI library: loading it, asking what it can do, and ending the job when one rank cannot go on."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import os
+import sys
+import time
+from typing import Any
+
+from hal_core.errors import UnsupportedError
+from hal_core.runtime.device import Device
+
+_SWITCH = "HAL_MPI_GPU_AWARE"
+
+
+@functools.cache
+def mpi() -> Any:
+    """The module `mpi4py.MPI`. From the first call on, an exception that nothing catches ends the whole job."""
+    try:
+        module = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("mpi4py"):
+            raise UnsupportedError("hal.Communicator needs mpi4py: pip install 'hal-core[mpi]'") from error
+        raise UnsupportedError(
+            f"mpi4py found no MPI library to use ({str(error).splitlines()[0]}): "
+            "load your site's MPI, or pip install mpich"
+        ) from error
+    report, pid = sys.excepthook, os.getpid()
+
+    def report_and_end(*exception: Any) -> None:
+        try:
+            report(*exception)
+        finally:
+            if os.getpid() == pid and not hasattr(sys, "ps1") and not sys.flags.inspect:
+                end_job()
+
+    sys.excepthook = report_and_end
+    return module
+
+
+def running() -> bool:
+    return bool(mpi().Is_initialized() and not mpi().Is_finalized())
+
+
+def end_job() -> None:
+    """Stop every rank, if there are others. Python's own exit would wait for them, while they wait for this one."""
+    if running() and mpi().COMM_WORLD.size > 1:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        time.sleep(0.1)  # A launcher drops the output that it has not yet forwarded.
+        mpi().COMM_WORLD.Abort(1)
+
+
+def awareness_setting() -> bool | None:
+    """What the environment says of device pointers, if anything."""
+    text = os.environ.get(_SWITCH, "").strip()
+    if text not in ("", "0", "1"):
+        raise ValueError(f"{_SWITCH} is {text!r}: set it to 1 or 0, or leave it unset to ask the MPI library")
+    return text == "1" if text else None
+
+
+@functools.cache
+def takes_pointers(device: Device) -> bool:
+    """Whether the library says that it reaches this device's memory. Some name the backend, and some its language."""
+    from hal_core.gpu import GpuBackend
+
+    library = ctypes.CDLL(mpi().__file__)  # A look-up goes on into the libraries that the module needs.
+    names = [device.backend]
+    if isinstance(device.origin, GpuBackend):
+        names.append(device.origin.toolchain.dialect.name)
+    queries = (getattr(library, f"MPIX_Query_{name}_support", None) for name in names)
+    return any(query() == 1 for query in queries if query)
