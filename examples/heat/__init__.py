@@ -1,0 +1,1 @@
+"""The heat equation on a square, split over devices and ranks."""
