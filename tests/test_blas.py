@@ -1,10 +1,14 @@
 """What `hal.blas` does apart from any one backend. The conformance suite has the routines' results."""
 
+import weakref
+
+import ml_dtypes
 import numpy as np
 import pytest
 
 import hal_core as hal
 from hal_core import blas
+from hal_core.conformance.cases.blas.operands import matrix
 from hal_core.gpu.blas import VendorBlas
 from hal_core.gpu.providers import Context
 from hal_core.plugin import BlasCall, ColumnMajor
@@ -70,6 +74,49 @@ def test_numpy_arrays_are_changed_in_place_and_may_overlap():
     y = x[1:]
     assert blas.axpy(np.float32(2), x[:-1], y) is y
     assert x.tolist() == [0, 1, 4, 7, 10, 13]
+
+
+def test_numpy_arrays_are_checked_again_on_the_short_path():
+    x, y = np.ones(4), np.zeros(4)
+    for n in (1, 2):
+        assert blas.axpy(1, x, y) is y and float(blas.dot(x, y)) == 4 * n
+    y.shape = x.shape = (2, 2)
+    assert blas.gemm(x, y).numpy().tolist() == [[4, 4], [4, 4]]
+    y.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        blas.axpy(1, x.ravel(), y.ravel())
+    unaligned = np.zeros(33, np.uint8)[1:].view(float)
+    assert blas.axpy(3, x.ravel(), unaligned).tolist() == [3] * 4
+
+
+def test_a_graph_keeps_its_numpy_operands_alive():
+    x, y = np.ones(3), np.zeros(3)
+    blas.axpy(1, x, y)
+    with hal.capture("cpu") as graph:
+        blas.axpy(1, x, y)
+    x = weakref.ref(x)
+    graph.replay()
+    assert x() is not None and y.tolist() == [2] * 3
+
+
+def test_large_products_need_no_compiler_either(sandbox):
+    script = """
+        a = hal.array(np.ones((1024, 1024), np.float32), device="cpu")
+        half = hal.array(np.ones((256, 256), np.float16), device="cpu")
+        print(hal.blas.gemv(a, a[0]).numpy()[5], hal.blas.gemm(half, half).numpy()[1, 2])
+    """
+    assert sandbox.run(script, CC="/nonexistent") == "1024.0 256.0"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_large_narrow_products_in_each_layout(dtype):
+    with hal.device("cpu"):
+        for order, beta in (("rows", 0), ("columns", 2)):
+            a, b, c = (matrix(shape, dtype, order) for shape in ((2, 3, 260), (260, 270), (2, 3, 270)))
+            expected = 0.5 * a.host.astype(float) @ b.host.astype(float) + beta * c.host.astype(float)
+            blas.gemm(a.array, b.array, (c if beta else c.set(np.nan)).array, alpha=0.5, beta=beta)
+            c.host[...] = expected
+            c.check()
 
 
 def test_a_byte_swapped_output_is_written_back():

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from hal_core.arrays import storage
+from hal_core.arrays.array import Array
 from hal_core.language import Const, global_index
 from hal_core.plugin.providers import Blas, BlasCall, DeviceInfo
 from hal_core.portable import blas_folds, blas_matrix_products, blas_vector_products
@@ -52,11 +54,22 @@ def _elementwise(call: BlasCall) -> Callable[..., None]:
     return lambda stream, x, y: launch(x, y, ndrange=shape)
 
 
-def _outer(call: BlasCall) -> Callable[..., None]:
-    launch, kind, shape = kernel_for(blas_ger, call.dtype), call.dtype.type, call.shapes[2]
-    if call.strides[2][0] == 1:
-        return lambda stream, alpha, x, y, a: launch(kind(alpha), y, x, a.T, ndrange=shape[::-1])
-    return lambda stream, alpha, x, y, a: launch(kind(alpha), x, y, a, ndrange=shape)
+def _outer(call: BlasCall, info: DeviceInfo) -> Callable[..., None]:
+    launch, copy, kind = kernel_for(blas_ger, call.dtype), kernel_for(blas_copy, call.dtype, "ger"), call.dtype.type
+    transposed = call.strides[2][0] == 1
+    rows, length = shape = call.shapes[2][::-1] if transposed else call.shapes[2]
+    # A CPU would gather a vector with gaps once for each row.
+    gathers = info.wave_size == 1 and call.strides[not transposed] != (1,) and rows >= 8 and rows * length >= 1 << 14
+
+    def run(stream: Any, alpha: complex, x: Array, y: Array, a: Array) -> None:
+        if transposed:
+            x, y, a = y, x, a.T
+        if gathers:
+            given, y = y, storage.allocate((length,), call.dtype, y.device)
+            copy(given, y, ndrange=length)
+        launch(kind(alpha), x, y, a, ndrange=shape)
+
+    return run
 
 
 class PortableBlas(Blas):
@@ -69,7 +82,7 @@ class PortableBlas(Blas):
         if call.routine in _ELEMENTWISE:
             return _elementwise(call)
         if call.routine == "ger":
-            return _outer(call)
+            return _outer(call, self.info)
         if product := VectorProduct.of(call):
             return blas_vector_products.prepare(call, product, self.info)
         if call.routine == "gemm":

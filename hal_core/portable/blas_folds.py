@@ -1,7 +1,7 @@
 """The BLAS routines that turn vectors into one number, with no need of group operations.
 
 In each pass an item folds up to 256 elements into a state, which is a tuple of numbers, until one state is left.
-On a CPU, the first pass over a dense vector gives each item a stretch of it instead, and leaves the C compiler to
+On a CPU, the first pass gives each item a stretch of the vector instead, and leaves the C compiler to
 spread that over the lanes of a register.
 """
 
@@ -30,6 +30,7 @@ _DEEP, _SHALLOW = 256, 16
 _WIDTH = 256
 """How many neighbouring items read neighbouring elements."""
 _STRETCH = 4096
+"""The longest stretch. One with gaps may be summed in a single lane, so it is only `_DEEP` long."""
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -68,10 +69,6 @@ def _conjugated(v: Any, k: int) -> Any:
     return (np.conjugate(v[0][k]) * v[1][k],)
 
 
-def _square(v: Any, k: int) -> Any:
-    return (v[0][k] * v[0][k],)
-
-
 def _norm(real: Any) -> _Fold:
     """Blue's method: huge and tiny elements are scaled by a power of two and summed apart from the rest."""
     huge, scale = (real(2.0**power) for power in ((36, 92) if real is np.float32 else (484, 740)))
@@ -94,15 +91,24 @@ def _norm(real: Any) -> _Fold:
 
     speck = np.finfo(real).tiny  # Too small to matter, but a compiler cannot reorder an `fma` that adds it.
 
+    def square(x: Any, factor: Any) -> Any:
+        scaled = x if factor is None else fma(x, factor, speck)
+        return scaled * scaled
+
+    def sum_of_squares(x: Any, first: int, count: int, factor: Any) -> Any:
+        total = zero
+        for k in range(count):
+            z = x[first + k]
+            total += square(z.real, factor) + square(z.imag, factor) if x.dtype.kind == "c" else square(z, factor)
+        return total
+
     def stretch(v: Any, first: int, count: int) -> Any:
         """Most need no scaling, and the others take one scale throughout."""
-        total = _folded((zero,), _square, _add, v, first, count)[0]
+        total = sum_of_squares(v[0], first, count, None)
         if tiny * tiny <= total <= huge * huge:
             return zero, total, zero
-        small, total = total < 1, zero
-        for k in range(count):
-            scaled = fma(v[0][first + k], scale if small else shrink, speck)
-            total += scaled * scaled
+        small = total < 1
+        total = sum_of_squares(v[0], first, count, scale if small else shrink)
         if total != total:
             return zero, total, zero
         return zero if small else total, zero, total if small else zero
@@ -128,6 +134,11 @@ def _greatest(real: Any) -> _Fold:
         return bitcast(size, word) if size == size else word(-1)
 
     def stretch(v: Any, first: int, count: int) -> Any:
+        if real is np.float32:  # A rank and a place fit one integer, which saves the second look.
+            both = np.int64(-(1 << 62))
+            for k in range(count):
+                both = max(both, np.int64(rank(v, first + k)) << 16 | _STRETCH - k)
+            return merge(term(v, first), term(v, first + _STRETCH - (both & 0xFFFF)))
         best, place = word(-1), word(_STRETCH)
         for k in range(count):
             best = max(best, rank(v, first + k))
@@ -175,13 +186,13 @@ def _pass(routine: str, dtype: DType, first: bool, last: bool) -> Kernel:
 
 
 @functools.cache
-def _stretches(routine: str, dtype: DType) -> Kernel:
+def _stretches(routine: str, dtype: DType, length: int) -> Kernel:
     start, term, merge, _, stretch = _fold(routine, dtype)
 
     @kernel(checked=False, math="fast")
     def blas_stretch(outputs: Any, inputs: Const, depth: int) -> None:
-        first = global_id() * _STRETCH
-        count = min(len(inputs[0]) - first, _STRETCH)
+        first = global_id() * length
+        count = min(len(inputs[0]) - first, length)
         state = _folded(start, term, merge, inputs, first, count) if stretch is None else stretch(inputs, first, count)
         scatter(outputs, global_id(), state)
 
@@ -197,9 +208,10 @@ def prepare(call: BlasCall, info: DeviceInfo) -> Callable[..., None]:
     reals = (length,), (dtype.itemsize,), 0, dtype
     kinds = [dtypes.resolve(value.dtype) for value in _fold(routine, dtype).start]
     passes: list[tuple[Kernel, tuple[int, ...], int]] = []
-    if dense and info.wave_size == 1 and length > _DEEP:
-        length = -(-length // _STRETCH)
-        passes.append((_stretches(routine, dtype), (length,), _STRETCH))
+    if info.wave_size == 1 and length > _DEEP:
+        depth = _STRETCH if dense else _DEEP
+        length = -(-length // depth)
+        passes.append((_stretches(routine, dtype, depth), (length,), depth))
     while length > _DEEP:
         depth = _DEEP if length >> 22 else _SHALLOW
         width = min(_WIDTH, -(-length // depth))

@@ -146,11 +146,11 @@ class VectorProduct:
         return self.shape[0] == 1 or (self.shape[1] > 1 and self.strides[0][1] == 1)
 
 
-def group_shape(rows: int, length: int, info: DeviceInfo) -> tuple[int, int, int]:
+def _group_shape(rows: int, length: int, info: DeviceInfo) -> tuple[int, int, int]:
     """The width of a group, the rows that it does, and its batch."""
-    width = min(info.max_group_size, max(info.wave_size, min(256, 1 << (length // 8).bit_length())))
+    width = min(info.max_group_size, max(info.wave_size, min(256, 1 << (length // 4).bit_length())))
     batch = next((n for n in (1, 2, 3, 4, 6, 8, 12) if width * n >= length), 8)
-    return width, 1 if rows < 2048 else 2, batch
+    return width, 2 if rows >= (512 if batch <= 4 else 2048) else 1, batch
 
 
 def _by_rows(call: BlasCall, product: VectorProduct, info: DeviceInfo) -> Callable[..., None]:
@@ -158,7 +158,7 @@ def _by_rows(call: BlasCall, product: VectorProduct, info: DeviceInfo) -> Callab
     if info.wave_size == 1 or capabilities.GROUPS not in info.capabilities:
         # Only if it may reorder the sum can a CPU's compiler use vectors along a row.
         return functools.partial(kernel_for(gemv_by_item, call.dtype, math="fast"), ndrange=-(-m // 4))
-    width, rows, batch = group_shape(m, k, info)
+    width, rows, batch = _group_shape(m, k, info)
     launch, ndrange = kernel_for(gemv_by_group, call.dtype, width, rows, batch), -(-m // rows) * width
     return lambda alpha, beta, a, x, y: launch(alpha, beta, a, x, y, rows, batch, ndrange=ndrange, group=width)
 

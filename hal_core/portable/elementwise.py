@@ -18,6 +18,7 @@ from hal_core.compiler.frontend import source
 from hal_core.dtypes import DType
 from hal_core.kernels.kernel import kernel
 from hal_core.language import Static, global_index
+from hal_core.portable import elementwise_fastpath
 from hal_core.portable.outputs import check_distinct
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import target
@@ -96,6 +97,8 @@ class _Plan(NamedTuple):
     lookups: Sequence[Any]
     launch: Callable[..., None] | None
     views: Sequence[Any]
+    block: tuple[Shape, int] = ((), 0)
+    """The strides and the size in memory of a new first result."""
 
     def current(self) -> bool:
         for lookup in self.lookups:
@@ -105,7 +108,10 @@ class _Plan(NamedTuple):
 
 
 class Elementwise:
-    """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers."""
+    """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers.
+
+    Each has a subclass of its own, whose `__call__` is the short path for the latest pattern of arguments.
+    """
 
     __name__: str
     __qualname__: str
@@ -118,6 +124,7 @@ class Elementwise:
         named.__annotations__ = _apply.__annotations__
         self._kernel = kernel(named, math=math, checked=checked)
         self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._short_paths: dict[tuple[tuple[type, ...], bool], Callable[..., Any]] = {}
 
     def _positional(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -153,6 +160,8 @@ class Elementwise:
             if len(self._plans) >= 1024:
                 self._plans.clear()
             self._plans[signature] = plan
+        if not plan.several and arguments and signature[-1] is None:
+            self._install(tuple(map(type, arguments)), out)
         if not count:
             operands[:0] = [storage.allocate(plan.shape, dtype, plan.device) for dtype in plan.dtypes]
         outputs = operands[: len(plan.dtypes)]
@@ -173,6 +182,16 @@ class Elementwise:
             if host is not outputs[k] and not outputs[k]._buffer.foreign:
                 host[...] = outputs[k].numpy()
         return out if out is not None else tuple(outputs) if plan.several else outputs[0]
+
+    def _install(self, kinds: tuple[type, ...], out: Any) -> None:
+        pattern = kinds, out is not None
+        if (path := self._short_paths.get(pattern)) is None:
+            if not all(kind in _PLAIN or issubclass(kind, np.generic) for kind in kinds):
+                return
+            general = functools.partial(Elementwise.__call__, self)
+            path = self._short_paths[pattern] = elementwise_fastpath.maker(*pattern)(self._plans, general)
+        if type(self).__call__ is not path:
+            type(self).__call__ = staticmethod(path)  # type: ignore[method-assign]
 
     def _output(self, x: Any) -> Array:
         if isinstance(adopted := storage.adopted(x), Array):
@@ -220,7 +239,8 @@ class Elementwise:
         launch = self._kernel._dispatcher.prepared(
             leaves[:count], function, leaves[count:], axes, several, ndrange=ndrange
         )
-        return _Plan(device, shape, dtypes, several, lookups, launch, views if any(views) else [])
+        block = storage.dense_block(shape, dtypes[0].itemsize)
+        return _Plan(device, shape, dtypes, several, lookups, launch, views if any(views) else [], block)
 
     def __reduce__(self) -> str:
         return self.__qualname__
@@ -228,6 +248,8 @@ class Elementwise:
     def __repr__(self) -> str:
         return f"<hal.elementwise {self.__name__}>"
 
+
+_PLAIN = (Array, bool, int, float, complex)
 
 _RANKS = {"b": 0, "u": 1, "i": 2, "f": 3, "V": 3, "c": 4}
 """NumPy's "same_kind" casts never go down this order. bfloat16 is of kind V."""
@@ -256,7 +278,8 @@ def elementwise(function: Callable[..., Any] | None = None, /, *, math: str = "d
     def decorate(function: Callable[..., Any]) -> Elementwise:
         if not isinstance(function, FunctionType):
             raise TypeError(f"@hal.elementwise goes on a plain Python function, not on {function!r}")
-        return Elementwise(function, math, checked)
+        made: Elementwise = type("Elementwise", (Elementwise,), {})(function, math, checked)
+        return made
 
     return decorate if function is None else decorate(function)
 

@@ -138,44 +138,52 @@ def _cut(x: Array) -> tuple[int, int, bool]:
     return 0, builtins.min(256, builtins.max(32, length * math.prod(rows) // enough)), along
 
 
-class _Pass(NamedTuple):
-    """One launch: the layout in which it sees its inputs, and the dtypes and layout of its outputs."""
+class _Block(NamedTuple):
+    """A dense array that has yet to be made. Its strides may order the axes in any way."""
 
-    view: tuple[Shape, Shape]
-    launch: Callable[..., None]
-    length: int
-    dtypes: tuple[DType, ...]
+    dtype: DType
     shape: Shape
     strides: Shape
+    size: int
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        outputs = _allocate(self.dtypes, self.shape, self.strides, inputs[0]._buffer.device)
-        self.launch(*outputs, *_viewed(inputs, self.view), self.length)
+    @staticmethod
+    def of(dtype: DType, shape: Shape, steps: Shape) -> _Block:
+        strides = tuple(step * dtype.itemsize for step in steps)
+        return _Block(dtype, shape, strides, storage.dense_block(shape, dtype.itemsize)[1])
+
+    def allocate(self, device: Device) -> Array:
+        return Array(device._pool.take(self.size, "device", device._queue()), self.dtype, self.shape, self.strides)
+
+
+class _Pass(NamedTuple):
+    """One launch: the layout in which it sees its input, if that is not the input's own, and its outputs."""
+
+    view: tuple[Shape, Shape] | None
+    launch: Callable[..., None]
+    length: int
+    values: _Block
+    positions: _Block | None
+
+    def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        view, launch, length, values, positions = self
+        device = inputs[0]._buffer.device
+        outputs = (values.allocate(device), positions.allocate(device)) if positions else (values.allocate(device),)
+        launch(*outputs, *((inputs[0]._view(*view),) if view else inputs), length)
         return outputs
-
-
-def _viewed(arrays: Sequence[Array], view: tuple[Shape, Shape]) -> Sequence[Array]:
-    return arrays if (arrays[0]._shape, arrays[0]._strides) == view else [arrays[0]._view(*view)]
-
-
-def _allocate(kinds: Sequence[DType], shape: Shape, strides: Shape, device: Device) -> list[Array]:
-    """Dense arrays whose `strides`, in elements, may order the axes in any way."""
-    arrays = [storage.allocate(shape, dtype, device) for dtype in kinds]
-    for array in arrays if len(shape) > 1 else ():
-        array._strides = tuple([step * array._dtype.itemsize for step in strides])
-    return arrays
 
 
 def _next_pass(inputs: Sequence[Array], view: tuple[Shape, Shape], rule: _Rule, working: DType, result: DType) -> _Pass:
     """The pass that cuts the last axis of `view` into chunks, and reduces each."""
-    inputs = tuple(_viewed(inputs, view))
+    as_it_is = (inputs[0]._shape, inputs[0]._strides) == view
+    inputs = tuple(inputs) if as_it_is else (inputs[0]._view(*view),)
     *rows, extent = view[0]
     width, length, along = _cut(inputs[0])
     shape = (*rows, chunks := -(-extent // length))
     kinds = (working, dtypes.named("int64")) if rule.positions else (result if chunks == 1 else working,)
     outer, *inner = layout.dense_strides((chunks, *rows), 1)
     strides = layout.dense_strides(shape, 1) if along else (*inner, outer)
-    outputs = tuple(_allocate(kinds, shape, strides, inputs[0].device))
+    blocks = [_Block.of(kind, shape, strides) for kind in kinds]
+    outputs = tuple(block.allocate(inputs[0].device) for block in blocks)
     given = (outputs, inputs, rule, working.type, length)
     if width:
         group = (*[1] * len(rows), width)
@@ -185,7 +193,7 @@ def _next_pass(inputs: Sequence[Array], view: tuple[Shape, Shape], rule: _Rule, 
     else:
         last = along and chunks > 1
         launch = by_item._dispatcher.prepared(*given, last, ndrange=shape if last else (chunks, *rows))
-    return _Pass(view, launch, length, kinds, shape, strides)
+    return _Pass(None if as_it_is else view, launch, length, blocks[0], blocks[1] if rule.positions else None)
 
 
 def _arrange(shape: Shape, strides: Shape, axes: Shape, in_order: bool) -> tuple[Shape, Shape, int, Shape]:
@@ -222,9 +230,9 @@ def _reduce(name: str, data: Any, axis: Any, keepdims: bool) -> Array:
             raise TypeError(f"hal.argmax takes one axis or None, not {axis!r}")
         axis = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
     key = (name, x._type or x._classify(), x._shape, x._strides, axis, keepdims)
-    if key not in _plans:
+    if (plan := _plans.get(key)) is None:
         return _first_time(key, x, axis, keepdims)
-    passes, shape, strides = _plans[key]
+    passes, shape, strides = plan
     arrays: Sequence[Array] = (x,)
     for step in passes:
         arrays = step(arrays)

@@ -68,17 +68,27 @@ def scalars_past_the_range_are_rounded_first(device: hal.Device) -> None:
 
 @case(dtypes=DTYPES)
 def a_long_norm_neither_overflows_nor_underflows(device: hal.Device, dtype: DType) -> None:
-    kind, x = np.finfo(dtype), vector(4900, dtype)
-    for power in np.linspace(kind.minexp + 4, kind.maxexp - 8, 23).astype(int).tolist():
-        close(blas.nrm2(x.set(2.0**power).array), 70 * 2.0**power, 4, f"the norm of 4,900 times 2**{power}")
-    for last in (0, math.inf, math.nan):
-        equal(blas.nrm2(x.set([*[0] * 4899, last]).array), float(last))
+    kind, unit = np.finfo(dtype), 3 + 4j if dtype.kind == "c" else 5
+    for x in (vector(4900, dtype), vector(4900, dtype, -2)):
+        for power in np.linspace(kind.minexp + 4, kind.maxexp - 10, 23).astype(int).tolist():
+            close(blas.nrm2(x.set(unit * 2.0**power).array), 350 * 2.0**power, 4, f"a norm of {unit} * 2**{power}")
+        for last in (0, math.inf, math.nan):
+            equal(blas.nrm2(x.set([*[0] * 4899, last]).array), float(last))
+
+
+@case(dtypes=("float32", "float64", "complex64"))
+def iamax_of_a_long_vector_with_nans(device: hal.Device, dtype: DType) -> None:
+    for x in (vector(9000, dtype), vector(9000, dtype, -2)):
+        x.host[4096:8192], x.host[[5, 8192]], x.host[[8300, 8301, 8999]] = math.nan, math.nan, (-9, 9, 9)
+        same(blas.iamax(x.set(x.host).array), 8300)
+        x.host[0], x.host[7] = math.nan, math.inf
+        same(blas.iamax(x.set(x.host).array), 0)
 
 
 @case()
-def iamax_of_a_long_vector_with_nans(device: hal.Device) -> None:
-    x = vector(9000, _SINGLE)
-    x.host[4096:8192], x.host[[5, 8192]], x.host[[8300, 8301, 8999]] = math.nan, math.nan, (-5, 5, 5)
-    same(blas.iamax(x.set(x.host).array), 8300)
-    x.host[0], x.host[7] = math.nan, math.inf
-    same(blas.iamax(x.set(x.host).array), 0)
+def a_large_ger_of_vectors_with_gaps(device: hal.Device) -> None:
+    for order in ("rows", "columns"):
+        x, y, a = vector(130, _SINGLE, 2), vector(140, _SINGLE, -1), matrix((130, 140), _SINGLE, order)
+        blas.ger(x.array, y.array, a.array, alpha=2)
+        a.host += 2 * np.outer(x.host, y.host)
+        a.check()

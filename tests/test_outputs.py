@@ -1,0 +1,41 @@
+"""An output with two indices for one element is refused by BLAS, elementwise functions and generators."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import hal_core as hal
+from hal_core.portable.outputs import overlaps_itself
+
+WRITERS = {
+    "blas": lambda out: hal.blas.axpy(1, np.ones(out.shape), out),
+    "elementwise": lambda out: hal.sigmoid(np.zeros(out.shape), out=out),
+    "random": lambda out: hal.Generator(1, "cpu").random(out=out),
+}
+
+
+def test_the_check_is_exact():
+    rng = np.random.default_rng(0)
+    for _ in range(2000):
+        shape, strides = tuple(rng.integers(0, 5, 3).tolist()), tuple(rng.integers(-24, 25, 3).tolist())
+        places = [np.dot(index, strides) + byte for index in itertools.product(*map(range, shape)) for byte in (0, 1)]
+        assert overlaps_itself(shape, strides, 2) == (len(set(places)) < len(places)), (shape, strides)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("dtype", [np.dtype(float), np.dtype(float).newbyteorder()])
+@pytest.mark.parametrize("strides", [(0, 8), (8, 8), (-8, 16)])
+def test_it_is_refused_and_nothing_is_written(writer, dtype, strides):
+    memory = np.zeros(20, dtype)
+    with pytest.raises(ValueError, match=r"overlaps itself \(shape \(3, 2\)"):
+        WRITERS[writer](as_strided(memory[5:], (3, 2), strides))
+    assert not memory.any()
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_interleaved_rows_are_written(writer):
+    memory = np.zeros(8)
+    WRITERS[writer](as_strided(memory, (3, 2), (16, 24)))
+    assert np.flatnonzero(memory).tolist() == [0, 2, 3, 4, 5, 7]
