@@ -42,7 +42,7 @@ class Model:
         teams = min(8, self.depth, self.device.info.max_group_size // self.depth)
 
         def normalise(pending: hal.Array, norm: Affine) -> None:
-            items = min(self.width, 256)
+            items = min(self.width, self.device.info.max_group_size)
             kernels.layer_norm(h, x, pending, norm, w.epsilon, ndrange=(rows, items), group=(1, items))
 
         kernels.embed(x, self.text, start, w.tokens, w.positions, ndrange=x.shape)
