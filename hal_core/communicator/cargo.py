@@ -6,8 +6,9 @@ All that can fail on one rank alone happens on entry, before the ranks agree to 
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,6 +35,15 @@ _NUMPY_FORM = operator.attrgetter("shape", "strides", "dtype", "flags.writeable"
 _PLAIN_KINDS = {Array, np.ndarray}
 _APART = 1 << 44
 """The distance between the made-up addresses of buffers whose handles are opaque."""
+
+
+class _Seen(NamedTuple):
+    """The last leaves of an outline. Our arrays never change in form or place, and one that dies empties `ids`."""
+
+    ids: list[int]
+    watchers: list[weakref.ref[Array]]
+    survey: plan.Survey
+    addresses: HostArray
 
 
 def has_addresses(device: Device) -> bool:
@@ -87,24 +97,33 @@ class Cargo:
                     self.leaves.append(storage.adopted(leaf) if self.call.written else foreign.to_read(leaf))
 
     def _load(self, settings: tuple[tuple[str, str], ...]) -> None:
-        leaves, kinds = self.leaves, self.outline.kinds
-        if len(kinds) == 1 and np.ndarray in kinds:
-            key = list(map(_NUMPY_FORM, leaves))
-            addresses = [DATA_POINTERS[id(leaf) // WORD] for leaf in leaves]
-        else:
-            key = [_NUMPY_FORM(leaf) if type(leaf) is np.ndarray else _OUR_FORM(leaf) for leaf in leaves]
-            self._claim({leaf._buffer for leaf in leaves if type(leaf) is not np.ndarray})
-            addresses = self._addresses()
-        self.addresses = np.array(addresses, np.int64)
-        self.plan = plan.survey(self.outline, key).plan(self.call, self.addresses, settings)
+        survey, self.addresses = self._survey()
+        self.plan = survey.plan(self.call, self.addresses, settings)
         self.flats = list(map(self._flat, self.plan.parcels))
         for device in self.devices:
             if not device._host:
                 device._queue().synchronize()
 
-    def _claim(self, buffers: set[Buffer]) -> None:
-        """Order the current streams after all other work on the buffers, and wait for those in host memory."""
-        queues = {buffer.queue for buffer in buffers}
+    def _survey(self) -> tuple[plan.Survey, HostArray]:
+        """What the leaves are like, and where they are."""
+        leaves, outline = self.leaves, self.outline
+        if outline.kinds == {np.ndarray}:
+            addresses = [DATA_POINTERS[id(leaf) // WORD] for leaf in leaves]
+            return plan.survey(outline, list(map(_NUMPY_FORM, leaves))), np.array(addresses, np.int64)
+        only_ours = outline.kinds == {Array}
+        self._claim(leaves if only_ours else [leaf for leaf in leaves if isinstance(leaf, Array)])
+        ids, last = list(map(id, leaves)), outline.last
+        if last and last.ids == ids:
+            return last.survey, last.addresses
+        key = [_NUMPY_FORM(leaf) if type(leaf) is np.ndarray else _OUR_FORM(leaf) for leaf in leaves]
+        found = plan.survey(outline, key), np.array(self._addresses(), np.int64)
+        if only_ours:
+            outline.last = _Seen(ids, [weakref.ref(leaf, lambda _: ids.clear()) for leaf in leaves], *found)
+        return found
+
+    def _claim(self, arrays: list[Array]) -> None:
+        """Order the current streams after all other work on the arrays, and wait for those in host memory."""
+        queues = {array._buffer.queue for array in arrays}
         if None in queues:
             freed = (isinstance(leaf, Array) and leaf._buffer.queue is None for leaf in self.leaves)
             raise ValueError(f"{self.outline.paths[list(freed).index(True)]} has been freed")
@@ -112,9 +131,9 @@ class Cargo:
         for device in self.devices:
             current = device._queue()
             if len(queues) > 1 or current not in queues:
-                for buffer in buffers:
-                    if buffer.device is device:
-                        current.adopt(buffer)
+                for array in arrays:
+                    if array._buffer.device is device:
+                        current.adopt(array._buffer)
             if device._host and current is not device._queues.only:
                 current.synchronize()
 

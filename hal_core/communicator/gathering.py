@@ -19,37 +19,41 @@ from hal_core.runtime.device import Device
 _MOST = 1 << 30
 """The most bytes that one call of MPI's gathers from all ranks together."""
 
+_LANDING = 16 << 20
+"""A larger matrix arrives in slices of this many bytes. MPICH 3 misplaces rows if a datatype spans it instead."""
+
 
 class Gathering:
-    """Making it allocates the matrices, and fills this rank's rows."""
+    """Making it allocates the matrices."""
 
     def __init__(self, cargo: Cargo, direct: Callable[[Device], bool]) -> None:
-        self.cargo = cargo
+        self.cargo, size = cargo, cargo.channel.size
         self.matrices: list[Flat] = []
-        for parcel, flat in zip(cargo.plan.parcels, cargo.flats, strict=True):
+        self.landings: list[Flat] = []
+        for parcel in cargo.plan.parcels:
             home = parcel.home if parcel.home and direct(parcel.home) else None
-            self.matrices.append(empty((cargo.channel.size, parcel.size), parcel.dtype, home))
-            copying.copy(self.matrices[-1][cargo.channel.rank], flat)
+            self.matrices.append(empty((size, parcel.size), parcel.dtype, home))
+            whole = size * parcel.size * parcel.dtype.itemsize <= _MOST
+            width = max(1, _LANDING // (size * parcel.dtype.itemsize))
+            self.landings.append(self.matrices[-1] if whole else empty((size, width), parcel.dtype, home))
 
     def exchange(self) -> None:
-        for matrix in self.matrices:
-            if isinstance(matrix, Array):
-                by_pointer(self._exchange, matrix)
-            else:
-                self._exchange(self.cargo.channel.mpi.buffer(matrix.reshape(-1).view(np.uint8)))
+        rank = self.cargo.channel.rank
+        for flat, matrix, landing in zip(self.cargo.flats, self.matrices, self.landings, strict=True):
+            width = landing.shape[1]
+            for start in range(0, len(flat), width):
+                part = flat[start : start + width]
+                copying.copy(landing[rank, : len(part)], part)
+                if isinstance(landing, Array):
+                    by_pointer(self._exchange, landing)
+                else:
+                    self._exchange(landing.reshape(-1).view(np.uint8))
+                if landing is not matrix:
+                    copying.copy(matrix[:, start : start + width], landing[:, : len(part)])
 
     def _exchange(self, buffer: Any) -> None:
         channel = self.cargo.channel
-        mpi, row, step = channel.mpi, len(buffer) // channel.size, _MOST // channel.size
-        if row <= step:
-            channel.comm.Allgather(mpi.IN_PLACE, [buffer, mpi.BYTE])
-            return
-        for start in range(0, row, step):
-            run = mpi.BYTE.Create_contiguous(min(step, row - start))
-            column = run.Create_resized(0, row).Commit()
-            channel.comm.Allgather(mpi.IN_PLACE, [buffer[start:], 1, column])
-            column.Free()
-            run.Free()
+        channel.comm.Allgather(channel.mpi.IN_PLACE, [buffer, channel.mpi.BYTE])
 
     def result(self) -> Any:
         """The new tree. Each array is dense, and is where its leaf was."""

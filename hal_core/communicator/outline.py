@@ -46,6 +46,8 @@ class Outline:
         self.kinds = {self.types[number] for number in self.arrays}
         self.surveys: list[Any] = []
         """For `plan.survey`."""
+        self.last: Any = None
+        """For `Cargo`."""
 
     def nodes(self, tree: Any) -> list[Any] | None:
         """The nodes of a tree, if it has this outline."""

@@ -76,8 +76,7 @@ class Router:
     def _staged(self, values: Array, exchange: Exchange) -> None:
         device, buffers = values.device, (values._buffer,)
         queue, memory = device._queue(), device._memory
-        with chunks.Supply(device._pool.staging) as supply:
-            chunk = supply.pinned()
+        with device._pool.staging.borrowed() as chunk:
             data: HostArray = np.empty(values.nbytes, np.uint8) if chunk is None else chunk[: values.nbytes]
             if self.call.read:
                 queue.run(buffers, memory.download, data, values.handle, values.offset, derived=())

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import weakref
+from unittest import mock
 
 import numpy as np
 import unified
@@ -19,6 +20,7 @@ from mpi4py import MPI
 
 import hal_core as hal
 from hal_core import dtypes
+from hal_core.communicator import gathering
 from hal_core.communicator.channel import PIECE
 from hal_core.conformance.expect import close, equal, identical, raises
 from hal_core.conformance.workloads import add_late, poke
@@ -194,6 +196,8 @@ def arrays_of_several_pieces(device):
     many = [put(np.full(60_000, RANK + k, np.int32), device) for k in range(20)]
     for k, leaf in enumerate(comm.broadcast(many, 1)):
         equal(leaf, 1 + k)
+    with mock.patch.multiple(gathering, _MOST=1000, _LANDING=1000):  # As for gigabytes.
+        identical(comm.allgather(mine(device, 333)), np.stack([data(rank, 333) for rank in RANKS]))
 
 
 @scenario(True)
