@@ -139,6 +139,8 @@ def test_shared_containers_stay_shared_and_take_no_time():
         (Unmarked({"deep": Unmarked([ramp(1)])}), "@hal.node"),
         (types.SimpleNamespace(x=ramp(1)), "SimpleNamespace"),
         (collections.deque([ramp(1)]), "deque"),
+        ({"a": ramp(1)}.values(), "dict_values"),
+        ((x for x in [ramp(1)]), "list"),
         (collections.UserDict(a=ramp(1)), "UserDict"),
         (types.MappingProxyType({"a": ramp(1)}), "mappingproxy"),
     ],

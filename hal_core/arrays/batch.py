@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 
 from hal_core.arrays import copying, staging, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.arrays.staging import Part, Run
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
@@ -18,11 +17,8 @@ from hal_core.runtime import recording
 from hal_core.runtime.device import Device
 from hal_core.runtime.pool import GRAIN, Buffer, block_size
 
-SMALL = 256 << 10
-"""The most bytes of an array that shares a slab."""
-
-SLAB = 1 << 20
-"""The most bytes of a slab, and so the most that one small array keeps from the pool."""
+SMALL = 1 << 20
+"""The most bytes of an array that shares a slab. A slab is one run, so a survivor keeps at most a chunk's size."""
 
 _GAP = 32 << 10
 """To fetch this many bytes that nobody wants is quicker than to ask for another copy."""
@@ -39,36 +35,32 @@ def freed_on_error(arrays: list[Array]) -> Iterator[list[Array]]:
         raise
 
 
-def _slabs(sizes: Sequence[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """The length of each slab, and the index and offset of each array in it."""
+def _slabs(sizes: Sequence[int], most: int) -> Iterator[tuple[int, list[int], list[int]]]:
+    """The length of each slab, and the indices and offsets of the arrays in it."""
     end = 0
-    places: list[tuple[int, int]] = []
+    keys: list[int] = []
+    offsets: list[int] = []
     for index, size in enumerate(sizes):
         if 0 < size <= SMALL:
-            start = -(-end // GRAIN) * GRAIN
-            if start + size > SLAB:
-                yield end, places
-                start, places = 0, []
-            places.append((index, start))
+            start = (end + GRAIN - 1) & -GRAIN
+            if start + size > most:
+                yield end, keys, offsets
+                start, keys, offsets = 0, [], []
+            keys.append(index)
+            offsets.append(start)
             end = start + size
-    if places:
-        yield end, places
+    if keys:
+        yield end, keys, offsets
 
 
-def _carve(device: Device, length: int, parts: Sequence[tuple[int, Shape, DType]]) -> list[Array]:
-    """Dense arrays at given offsets in a new slab. Each has a buffer, and so a life and an order, of its own."""
+def _carve(device: Device, length: int, parts: list[Part]) -> list[Array]:
+    """A dense array for each part, in a new slab. Each has a buffer, and so a life and an order, of its own."""
     queue = device._queue()
     whole = device._pool.take(block_size(length), "device", queue)
-    handle, size, holding, strides = whole.handle, whole.size, whole.lend(), storage.dense_block
+    slab, strides = (device, whole.handle, whole.size, whole.kind, queue, None, whole.lend()), storage.dense_block
     return [
-        Array(
-            Buffer(device, handle, size, "device", queue, None, holding),
-            dtype,
-            shape,
-            strides(shape, dtype.itemsize)[0],
-            at,
-        )
-        for at, shape, dtype in parts
+        Array(Buffer(*slab), dtype, shape := host.shape, strides(shape, dtype.itemsize)[0], at)
+        for at, host, dtype in parts
     ]
 
 
@@ -76,32 +68,31 @@ def upload(hosts: Sequence[HostArray], dtypes: Sequence[DType], device: Device) 
     """A new dense array for each host array, with the dtype given for it."""
     recording.refuse("a transfer from the host")
     sizes = [host.size * dtype.itemsize for host, dtype in zip(hosts, dtypes, strict=True)]
-    packed: dict[int, Array] = {}
+    order: list[int] = []
     runs: list[Run] = []
-    most = staging.run_size(sum(sizes))
+    most = staging.run_size(device, sum(sizes))
     with freed_on_error([]) as made:
-        for length, places in _slabs(sizes):
-            made += _carve(device, length, [(at, hosts[k].shape, dtypes[k]) for k, at in places])
-            packed.update(zip([k for k, _ in places], made[-len(places) :], strict=True))
-            runs.append((made[-1].handle, 0, length, [(at, hosts[k], dtypes[k]) for k, at in places]))
-        for k, host in enumerate(hosts):
-            if k not in packed:
-                made.append(storage.allocate(host.shape, dtypes[k], device))
-                packed[k] = made[-1]
-                if sizes[k]:
-                    runs += staging.cut(made[-1].handle, 0, host, dtypes[k], most)
+        for length, keys, offsets in _slabs(sizes, most):
+            parts = list(zip(offsets, map(hosts.__getitem__, keys), map(dtypes.__getitem__, keys), strict=True))
+            made += _carve(device, length, parts)
+            runs.append((made[-1].handle, 0, length, parts))
+            order += keys
+        for k in [k for k, size in enumerate(sizes) if not 0 < size <= SMALL]:
+            made.append(storage.allocate(hosts[k].shape, dtypes[k], device))
+            runs += staging.cut(made[-1].handle, 0, hosts[k], dtypes[k], most) if sizes[k] else []
+            order.append(k)
         if runs:
             staging.upload(device, runs, device._queue().handle)  # No other thread knows of the arrays yet.
-    return [packed[k] for k in range(len(hosts))]
+    return list(map(made.__getitem__, sorted(range(len(order)), key=order.__getitem__)))
 
 
-def _neighbours(pairs: list[tuple[HostArray, Array]]) -> Iterator[Run]:
+def _neighbours(pairs: list[tuple[HostArray, Array]], most: int) -> Iterator[Run]:
     """The runs that cover small dense arrays of one allocation."""
     handle, start, end = pairs[0][1].handle, 0, 0
     parts: list[Part] = []
     for host, array in sorted(pairs, key=lambda pair: pair[1]._offset):
         offset, stop = array._offset, array._offset + host.size * array._dtype.itemsize
-        if parts and (offset > end + _GAP or stop > start + SLAB):
+        if parts and (offset > end + _GAP or stop > start + most):
             yield handle, start, end - start, parts
             parts = []
         start, end = (start, max(end, stop)) if parts else (offset, stop)
@@ -111,10 +102,11 @@ def _neighbours(pairs: list[tuple[HostArray, Array]]) -> Iterator[Run]:
 
 def _gathered(device: Device, pairs: list[tuple[HostArray, Array]]) -> None:
     """Fetch small arrays from all over the device, by way of a slab."""
-    for length, places in _slabs([array.nbytes for _, array in pairs]):
-        chosen = [pairs[k] for k, _ in places]
+    for length, keys, offsets in _slabs([array.nbytes for _, array in pairs], SMALL):
+        chosen = [pairs[k] for k in keys]
+        parts = [(at, host, array._dtype) for at, (host, array) in zip(offsets, chosen, strict=True)]
         try:
-            copies = _carve(device, length, [(at, pairs[k][1]._shape, pairs[k][1]._dtype) for k, at in places])
+            copies = _carve(device, length, parts)
         except OutOfMemoryError:  # A full device is just when people move things off it.
             for host, array in chosen:
                 copying.download(host, array)
@@ -122,7 +114,6 @@ def _gathered(device: Device, pairs: list[tuple[HostArray, Array]]) -> None:
         with freed_on_error(copies):
             for (_, array), copy in zip(chosen, copies, strict=True):
                 copying.within(copy, array)
-            parts = [(copy._offset, host, copy._dtype) for (host, _), copy in zip(chosen, copies, strict=True)]
             staging.download(device, [(copies[0].handle, 0, length, parts)], device._queue().handle)
 
 
@@ -132,7 +123,7 @@ def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
     allocations: dict[int, list[tuple[HostArray, Array]]] = {}
     scattered: list[tuple[HostArray, Array]] = []
     runs: list[Run] = []
-    most = staging.run_size(sum(host.nbytes for host, _ in pairs))
+    most = staging.run_size(device, sum(host.nbytes for host, _ in pairs))
     for host, array in pairs:
         buffer, size = array._live(), host.size * array._dtype.itemsize
         if not size:
@@ -146,10 +137,10 @@ def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
         else:
             scattered.append((host, array))
     for neighbours in allocations.values():
-        if len(neighbours) == 1 and len(allocations) > 2:
+        if len(neighbours) == 1 and len(allocations) > 2 and neighbours[0][0].nbytes <= _GAP:
             scattered += neighbours
         else:
-            runs += _neighbours(neighbours)
+            runs += _neighbours(neighbours, most)
     _gathered(device, scattered)
     queue = device._queue()
     if runs:

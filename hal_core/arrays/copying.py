@@ -207,7 +207,7 @@ def _made_dense(transfer: Callable[[Any, Any], None], dst: Any, src: Any, whole:
 
 
 def _runs(array: arrays.Array, host: HostArray) -> list[staging.Run]:
-    return staging.cut(array.handle, array._offset, host, array._dtype, staging.run_size(array.nbytes))
+    return staging.cut(array.handle, array._offset, host, array._dtype, staging.run_size(array.device, array.nbytes))
 
 
 def upload(dst: arrays.Array, src: HostArray) -> None:

@@ -1,15 +1,16 @@
 """Transfers between host arrays of any layout and dense device memory, through pinned chunks.
 
-A transfer is cut into runs of at most one chunk. Several threads gather or scatter runs on the host while the
-caller has the device copy others. Casts and strides are dealt with on the way, and need no temporary.
+A transfer is cut into runs of at most one chunk. Several threads each take a run, gather or scatter it on the host
+and have the device copy it, so that one's wait for the device overlaps the others' work. The thread that fills a chunk
+also waits for it, since a device reads the cache of a sleeping core several times slower. Casts and strides are dealt
+with on the way, and need no temporary.
 """
 
 from __future__ import annotations
 
 import ctypes
 import os
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -27,15 +28,30 @@ Part: TypeAlias = tuple[int, HostArray, DType]
 Run: TypeAlias = tuple[Handle, int, int, list[Part]]
 """An allocation, an offset and a size in it, and what lies there. Bytes between the parts are copied too."""
 
-WORTHWHILE = 1 << 20
-"""A dense array with fewer bytes goes straight to the driver."""
+WORTHWHILE = 2 << 20
+"""An array with fewer bytes goes straight to the driver."""
 
-_SHORTEST = 512 << 10
+_SHARE, _MOST_THREADS = 2 << 20, 12
+"""The bytes that it pays to wake another thread for, and the most threads that still copy faster."""
+
+_BRIEF = 32 << 10
+"""To copy less takes less time than to hand the GIL to another thread and get it back."""
+_move_holding_the_gil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+)
 
 
-def run_size(total: int) -> int:
+def _threads(device: Device, total: int) -> int:
+    """The CPU keeps to its own setting. For a device, two threads overlap a copy with a wait even on one core."""
+    if total < WORTHWHILE:
+        return 1
+    cores = device.info.compute_units if device._host else max(2, len(os.sched_getaffinity(0)))
+    return min(cores, _MOST_THREADS, max(2, total // _SHARE))
+
+
+def run_size(device: Device, total: int) -> int:
     """How long to make the runs of a transfer, so that each thread has one."""
-    return max(_SHORTEST, min(chunks.SIZE, total // crew.MOST))
+    return min(chunks.SIZE, max(1 << 20, -(-total // _threads(device, total))))
 
 
 def _blocks(host: HostArray, most: int) -> Iterator[HostArray]:
@@ -69,62 +85,38 @@ def _clean(run: Run) -> HostArray | None:
     return as_bytes(host) if len(run[3]) == 1 and host.dtype == dtype and host.flags.c_contiguous else None
 
 
-def _copies(parts: list[Part], chunk: HostArray, to_chunk: bool) -> Callable[[], None]:
-    """A function that copies the parts into a chunk or out of it.
-
-    All that can be is worked out here. A thread that finds the GIL taken sleeps for longer than a small copy takes.
-    """
-    base = storage.address(chunk)
-    there, here, sizes, awkward = [], [], [], []
+def _copy(parts: list[Part], chunk: HostArray, up: bool) -> None:
+    """Copy the parts into a chunk, or out of it."""
+    pointers, word, base = storage.DATA_POINTERS, storage.WORD, storage.address(chunk)
     for position, host, dtype in parts:
         if host.dtype == dtype and host.flags.c_contiguous:
-            there.append(base + position)
-            here.append(storage.address(host))
-            sizes.append(host.nbytes)
+            here, size = pointers[id(host) // word], host.nbytes
+            move = _move_holding_the_gil if size < _BRIEF else ctypes.memmove
+            move(base + position, here, size) if up else move(here, base + position, size)
         else:
             place = np.ndarray(host.shape, dtype, chunk, position)
-            awkward.append((place, host) if to_chunk else (host, place))
-
-    def copy() -> None:
-        deque(map(ctypes.memmove, *((there, here) if to_chunk else (here, there)), sizes), 0)
-        for dst, src in awkward:
-            dtypes.assign(dst, src)
-
-    return copy
+            dtypes.assign(place, host) if up else dtypes.assign(host, place)
 
 
 def _transfer(device: Device, runs: list[Run], stream: Handle, up: bool) -> None:
-    memory = device._memory
+    memory, pinned = device._memory, device._pool.staging
 
-    def cross(run: Run, data: HostArray) -> None:
-        if up:
-            memory.upload(run[0], run[1], data[: run[2]], stream)
-        else:
-            memory.download(data[: run[2]], run[0], run[1], stream)
-
-    def finish_one() -> None:
-        run, chunk = shift.finish()
-        if chunk is not None:
-            if up:
-                cross(run, chunk)
-            supply.give(chunk)
-
-    # The CPU keeps to its own setting. For a device, two threads overlap a copy with a wait even on one core.
-    threads = device.info.compute_units if device._host else max(2, len(os.sched_getaffinity(0)))
-    with chunks.Supply(device._pool.staging) as supply, crew.Shift(min(threads, len(runs))) as shift:
-        for run in runs:
-            while len(shift.open) >= min(shift.threads + 4, chunks.MOST):
-                finish_one()
-            chunk = supply.pinned()
-            if chunk is None and (whole := _clean(run)) is not None:
-                shift.start((run, None), cross, run, whole)
-                continue
-            chunk = np.empty(run[2], np.uint8) if chunk is None else chunk
+    def one(run: Run) -> None:
+        handle, offset, size, parts = run
+        with pinned.borrowed() as chunk:
+            whole = _clean(run) if chunk is None else None
+            data = chunk[:size] if chunk is not None else np.empty(size, np.uint8) if whole is None else whole
             if not up:
-                cross(run, chunk)
-            shift.start((run, chunk), _copies(run[3], chunk, up))
-        while shift.open:
-            finish_one()
+                memory.download(data, handle, offset, stream)
+            if whole is None:
+                _copy(parts, data, up)
+            if up:
+                memory.upload(handle, offset, data, stream)
+
+    if len(runs) > 1 and device.streams:  # One waits, not all. And a runtime may have a stream that is per thread.
+        device.streams.synchronize(stream)
+    # Runs of many parts go first: they take longest, and the caller starts while the others still wake up.
+    crew.run(one, sorted(runs, key=lambda run: -len(run[3])), _threads(device, sum(run[2] for run in runs)))
 
 
 def upload(device: Device, runs: list[Run], stream: Handle) -> None:

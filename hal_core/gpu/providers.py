@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -38,9 +39,15 @@ class Context:
                 return method(*arguments)
             finally:
                 if previous is not None:
-                    self.driver.leave(previous)
+                    self._leave(previous)
         except BackendError as error:
             raise BackendError(error.call, error.code, error.text, self.name) from None
+
+    def _leave(self, previous: Any) -> None:
+        try:
+            self.driver.leave(previous)
+        except BackendError as error:  # The work is done. If it seemed to have failed, memory would be freed twice.
+            warnings.warn(f"{self.name} is left as this thread's current device: {error}", RuntimeWarning, stacklevel=1)
 
 
 class GpuStreams(Streams):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -179,16 +180,20 @@ class TableDriver(Driver):
         api, table = self.api, self.table
         captured = api.ffi.new("uintptr_t *")
         api.call(table.begin_capture, stream, table.relaxed_capture)
-        try:
+        with contextlib.ExitStack() as on_error:
             try:
-                run()
+                try:
+                    run()
+                finally:
+                    status = api.function(table.end_capture)(stream, captured)
+                api.check(table.end_capture, status)
+                graph = self._create(table.instantiate_graph, captured[0], 0)
+                on_error.callback(self.destroy_graph, graph)
             finally:
-                status = api.function(table.end_capture)(stream, captured)
-            api.check(table.end_capture, status)
-            return self._create(table.instantiate_graph, captured[0], 0)
-        finally:
-            if captured[0]:
-                api.call(table.destroy_captured, captured[0])
+                if captured[0]:
+                    api.call(table.destroy_captured, captured[0])
+            on_error.pop_all()
+        return graph
 
     def launch_graph(self, graph: int, stream: int) -> None:
         self.api.call(self.table.launch_graph, graph, stream)

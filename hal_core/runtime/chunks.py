@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypeAlias
 
 from hal_core.dtypes import HostArray
 from hal_core.errors import OutOfMemoryError
@@ -13,6 +15,8 @@ from hal_core.runtime.lockfree import consume, take
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
 
+Chunk: TypeAlias = tuple[Handle, HostArray]
+
 SIZE = 4 << 20
 MOST = 16
 
@@ -22,11 +26,21 @@ class Chunks:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.idle: list[tuple[Handle, HostArray]] = []
+        self.idle: list[Chunk] = []
         self.permits = [True] * MOST if capabilities.PINNED in device.info.capabilities else []
         """One for each chunk that may still be pinned."""
 
-    def pin(self) -> tuple[Handle, HostArray] | None:
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[HostArray | None]:
+        """`SIZE` pinned bytes, or None if there are none to be had."""
+        chunk = take(self.idle) or self._pin()
+        try:
+            yield chunk and chunk[1]
+        finally:
+            if chunk:
+                self.idle.append(chunk)
+
+    def _pin(self) -> Chunk | None:
         if not take(self.permits):
             return None
         memory = self.device._memory
@@ -44,34 +58,9 @@ class Chunks:
         memory.free(handle, "pinned")
         return None
 
-    def _unpin(self, chunk: tuple[Handle, HostArray]) -> None:
+    def _unpin(self, chunk: Chunk) -> None:
         self.device._memory.free(chunk[0], "pinned")
         self.permits.append(True)
 
     def trim(self) -> None:
         consume(self.idle, self._unpin)
-
-
-class Supply:
-    """The chunks that one transfer uses. They are idle again when the block ends."""
-
-    def __init__(self, chunks: Chunks) -> None:
-        self.chunks = chunks
-        self.held: dict[int, tuple[Handle, HostArray]] = {}
-
-    def pinned(self) -> HostArray | None:
-        """`SIZE` pinned bytes, or None if there are none to be had."""
-        if chunk := take(self.chunks.idle) or self.chunks.pin():
-            self.held[id(chunk[1])] = chunk
-        return chunk and chunk[1]
-
-    def give(self, view: HostArray) -> None:
-        """Be done with some memory, which may have come from `pinned`."""
-        if chunk := self.held.pop(id(view), None):
-            self.chunks.idle.append(chunk)
-
-    def __enter__(self) -> Supply:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.chunks.idle.extend(self.held.values())

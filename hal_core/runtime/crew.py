@@ -1,128 +1,104 @@
-"""A few threads that make host copies for whoever asks.
+"""A few threads that help whoever has a list of host copies to make.
 
 `concurrent.futures` refuses work once the interpreter starts to exit, which is when programs save their state. Here
-a job that no thread can take is done by the caller.
+the caller works through the list itself, so helpers only ever make it faster.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import queue
 import threading
-from collections.abc import Callable
-from queue import Empty, SimpleQueue
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
-MOST = 12
-"""More threads than this no longer copy faster."""
+from hal_core.runtime.lockfree import take
 
-_calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+T = TypeVar("T")
+
+_calls: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
 _threads: list[threading.Thread] = []
-_hiring = threading.RLock()
 
 
-class Job:
-    """One call of `work(*arguments)`, on some thread. `sequel` is the caller's."""
+class _Job(Generic[T]):
+    def __init__(self, action: Callable[[T], None], tasks: Sequence[T]) -> None:
+        self.action: Callable[[T], None] | None = action
+        self.tasks = list(reversed(tasks))
+        self.errors: list[BaseException] = []
+        self.busy: list[threading.Lock] = []
+        """A lock that each helper holds from before it takes its first task."""
 
-    __slots__ = ("error", "finished", "lock", "pending", "sequel")
-
-    def __init__(self, finished: SimpleQueue[Job], sequel: Any, work: Callable[..., None], *arguments: Any) -> None:
-        self.finished, self.sequel = finished, sequel
-        self.pending = [(work, arguments)]
-        self.lock = threading.RLock()
-        self.error: BaseException | None = None
-
-    def run(self) -> None:
-        with self.lock:
-            if self.pending:
-                work, arguments = self.pending.pop()
-                try:
-                    work(*arguments)
-                except BaseException as error:
-                    self.error = error
-                del work, arguments
-                self.finished.put(self)
-
-    def cancel(self) -> None:
-        """Once this returns, the work is over or will never start."""
-        self.lock.acquire()
-        self.pending.clear()
-        self.sequel = self.error = None
-        self.lock.release()
-
-
-class Shift:
-    """Jobs on up to `threads` threads. However the block ends, no job is at work after it."""
-
-    def __init__(self, threads: int) -> None:
-        self.threads = min(threads, MOST)
-        self.open: list[Job] = []
-        self._finished: SimpleQueue[Job] = SimpleQueue()
-
-    def start(self, sequel: Any, work: Callable[..., None], *arguments: Any) -> None:
-        job = Job(self._finished, sequel, work, *arguments)
-        self.open.append(job)
-        if self.threads < 2 or not _submit(job.run, min(self.threads, len(self.open))):
-            job.run()
-
-    def finish(self) -> Any:
-        """Wait for any job, and return its `sequel` or raise its error."""
-        while True:
+    def work(self) -> None:
+        while (task := take(self.tasks)) is not None and self.action:
             try:
-                job = self._finished.get(timeout=1)
-                break
-            except Empty:  # The threads may be gone, as they are late in the interpreter's exit.
-                self.open[0].run()
-        if job.error:
-            raise job.error
-        self.open.remove(job)
-        sequel, job.sequel = job.sequel, None
-        return sequel
+                self.action(task)
+            except BaseException as error:
+                self.tasks.clear()
+                self.errors.append(error)
 
-    def __enter__(self) -> Shift:
-        return self
+    def help(self) -> None:
+        with (lock := threading.Lock()):
+            self.busy.append(lock)
+            self.work()
 
-    def __exit__(self, *exception: object) -> None:
-        while self.open:
-            with contextlib.suppress(KeyboardInterrupt):  # An error is on its way already.
-                self.open[-1].cancel()
-                self.open.pop()
+    def close(self) -> None:
+        """Return, or raise Ctrl-C, only once no helper touches the caller's memory."""
+        self.tasks.clear()
+        interrupt = None
+        while self.busy:
+            try:
+                with self.busy[0]:
+                    del self.busy[0]
+            except KeyboardInterrupt as error:
+                interrupt = error
+        self.action = None
+        if interrupt:
+            raise interrupt
 
 
-def _serve(calls: SimpleQueue[Callable[[], None] | None]) -> None:
-    while call := calls.get():
-        call()
-        del call
+def _serve(calls: queue.SimpleQueue[_Job[Any] | None]) -> None:
+    while job := calls.get():
+        job.help()
 
 
-def _submit(call: Callable[[], None], wanted: int) -> bool:
-    with _hiring:
-        try:
-            while len(_threads) < wanted:
-                thread = threading.Thread(target=_serve, args=(_calls,), name="hal-copy", daemon=True)
+def run(action: Callable[[T], None], tasks: Sequence[T], threads: int) -> None:
+    """Call `action` on each task, on up to `threads` threads. The first error stops the rest, and is raised."""
+    if len(tasks) == 1:
+        return action(tasks[0])
+    job, helpers = _Job(action, tasks), min(len(tasks), threads) - 1
+    calls, crew = _calls, _threads
+    try:
+        with contextlib.suppress(RuntimeError):  # No thread can start at exit, or past the system's limit.
+            while len(crew) < helpers:
+                thread = threading.Thread(target=_serve, args=(calls,), name="hal-copy", daemon=True)
                 thread.start()
-                _threads.append(thread)
-        except RuntimeError:  # No thread can start at exit, or past the system's limit.
-            pass
-        if _threads:
-            _calls.put(call)
-        return bool(_threads)
+                crew.append(thread)
+        for _ in crew[:helpers]:
+            calls.put(job)
+        job.work()
+    finally:
+        job.close()
+    if job.errors:
+        try:
+            raise job.errors[0]
+        finally:
+            job.errors.clear()  # The error's traceback holds the job, and so the caller's arrays.
+
+
+def _forget() -> None:
+    global _calls, _threads
+    _calls, _threads = queue.SimpleQueue(), []
 
 
 def _dismiss() -> None:
     """Python warns of a fork with threads alive. One that is busy may need a lock that the forking thread holds."""
-    global _calls, _threads
-    with _hiring:
-        calls, threads, _calls, _threads = _calls, _threads, SimpleQueue(), []
+    calls, threads = _calls, _threads
+    _forget()
     for _ in threads:
         calls.put(None)
     for thread in threads:
         thread.join(0.05)
 
 
-def _in_child() -> None:
-    global _calls, _threads, _hiring
-    _calls, _threads, _hiring = SimpleQueue(), [], threading.RLock()
-
-
-os.register_at_fork(before=_dismiss, after_in_child=_in_child)
+os.register_at_fork(before=_dismiss, after_in_child=_forget)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hal_core.arrays.array import Array
-from hal_core.runtime.pool import Holding
+from hal_core.runtime.pool import Keeper
 from hal_core.transport.leases import Ledger, Ticket
 from hal_core.transport.machine import provider
 
@@ -25,7 +25,7 @@ class Source:
     size: int
 
 
-class _Offer(Holding):
+class _Offer(Keeper):
     """Stands in for a buffer's keeper, whose `queues` it shares, and so ends when the buffer is freed."""
 
     def __init__(self, ledger: Ledger, source: Source, keeper: Any) -> None:

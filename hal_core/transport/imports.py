@@ -14,7 +14,7 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.plugin.providers import Handle
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer, Holding
+from hal_core.runtime.pool import Buffer, Keeper
 from hal_core.runtime.queues import Loan
 from hal_core.transport import leases
 from hal_core.transport.exports import Source
@@ -61,7 +61,7 @@ class _Use:
             _settle()
 
 
-class _Keeper(Holding):
+class _Keeper(Keeper):
     """The keeper of an opened buffer. It has no pool: the mapping is closed behind each of `queues` instead."""
 
     def __init__(self, mapping: _Mapping) -> None:
@@ -115,7 +115,6 @@ def whole(source: Source, device: Device, dtype: DType) -> Array:
             array = mapping.array()
             if array is None or array._buffer.queue is None:
                 buffer = Buffer(device, mapping.handle, source.size, "shared", queue, None, _Keeper(mapping))
-                buffer.foreign = False  # It overlaps no other buffer, and its handle need be no address.
                 array = Array(buffer, dtype, (source.size // dtype.itemsize,), (dtype.itemsize,), 0, None, False)
                 mapping.array = weakref.ref(array)
             return array

@@ -41,8 +41,6 @@ def _spaces(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[li
 
 
 def _boxes(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[aliases.Box]:
-    if all(type(x) is np.ndarray and x.base is None for x in sources):  # Each owns its memory.
-        return
     for keys in _spaces(sources, kinds):
         intervals = []
         for k in keys:
@@ -143,6 +141,9 @@ def carry(
 
     Sources of one kind, which implies one dtype on each side, stay views of each other. The rest become dense.
     """
+    if all(type(x) is np.ndarray and x.base is None for x in sources):  # Each owns its memory.
+        copies: list[Source] = _from_host(sources, types, place, made)  # type: ignore[arg-type]
+        return copies
     boxes = list(_boxes(sources, kinds))
     wanted = dict(enumerate(sources))
     for box in boxes:

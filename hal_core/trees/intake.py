@@ -6,7 +6,8 @@ import contextlib
 import logging
 import random
 import types
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,10 @@ def _contents(obj: Any) -> structure.Children | None:
         return found
     if isinstance(obj, types.MappingProxyType):
         return (), list(obj.values())
-    package = str(type(obj).__module__).partition(".")[0]
-    if package in ("builtins", "collections") and hasattr(obj, "__contains__") and type(obj) is not range:
-        return (), [] if isinstance(obj, bytearray | memoryview) else [*obj, *structure.attributes(obj).values()]
-    return None if package == "hal_core" else ((), list(structure.attributes(obj).values()))
+    if isinstance(obj, set | frozenset | deque | ValuesView | ItemsView):
+        return (), list(obj)
+    ours = str(type(obj).__module__).partition(".")[0] == "hal_core"
+    return None if ours else ((), list(structure.attributes(obj).values()))
 
 
 def require_no_arrays(leaf: Any, searched: dict[int, Any]) -> None:
@@ -58,6 +59,8 @@ def require_no_arrays(leaf: Any, searched: dict[int, Any]) -> None:
     name = f"{type(leaf).__module__}.{type(leaf).__qualname__}".removeprefix("builtins.")
     if isinstance(leaf, _FOREIGN_RNGS) or name == "torch._C.Generator":
         raise TypeError(f"a {name} cannot move between devices: use a hal.Generator")
+    if isinstance(leaf, types.GeneratorType):
+        raise TypeError("a Python generator may yield arrays, and looking would use it up: pass list(...) of it")
     if any(map(is_array, structure.reachable(leaf, _contents, searched))):
         raise TypeError(
             f"a {name} holds arrays, but is no container: mark its class with @hal.node, "
