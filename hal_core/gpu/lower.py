@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hal_core.compiler import ir, ops
+from hal_core.compiler import ir, ops, report
 from hal_core.compiler.dialect import Dialect
 from hal_core.compiler.emitter import Source, emit
 from hal_core.compiler.ir import Block, Stmt, Value, Var
@@ -51,6 +51,19 @@ class GpuSource(Source):
     """In bytes, with what group operations add."""
     coarse: bool
     """Whether a thread can take several items. The last launch word says how many."""
+
+
+def _telling_at_once(dialect: Dialect) -> Dialect:
+    """Makes a failed check tell the loops that poll for faults, before its item leaves.
+
+    Where a wave runs in lockstep, an item gets to the fault handler only when the rest of its wave has ended, and
+    those may be polling. Such a dialect spells "opaque", a truth value that its compiler cannot see through.
+    Without that, the compiler would move the store to the handler too.
+    """
+    if not (opaque := dialect.operations.get("opaque")):
+        return dialect
+    passes = f"({{0}} || (((volatile u64 *)report)[{report.LATEST}] = p.kernel, 0))"
+    return replace(dialect, operations={**dialect.operations, "likely": opaque.format(passes)})
 
 
 def gpu_source(program: Program, dialect: Dialect, pieces: bool) -> GpuSource:
@@ -102,6 +115,8 @@ def gpu_source(program: Program, dialect: Dialect, pieces: bool) -> GpuSource:
         body = coarsen.coarsen(body, turn, turns, Landmarks.of(program, {*places, *ids.position}))
     body = defer_checks(hoist_checks(poll_for_faults(program, body)))
     body = narrow(program, prune(Block((*head, *body.body))))
+    if any(stmt.op == "poll" for stmt in ir.walk(body.body)):
+        dialect = _telling_at_once(dialect)
     signature = f"{dialect.kernel.replace('{threads}', str(threads))} {ENTRY}(const hal_params p)"
     source = emit(replace(program, body=body), dialect, signature, "u64 *report = p.report;", inputs)
     return GpuSource(source.text, source.sites, program.memory("shared"), coarse)

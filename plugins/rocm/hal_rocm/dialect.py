@@ -6,16 +6,14 @@ _ORDER = "__ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT"
 _INTEGERS = ("int32", "uint32", "int64", "uint64")
 _FLOATS = ("float32", "float64")
 
-# The empty asm hides where a value came from. Even with contraction off, the compiler makes a product that is narrowed
-# to float16 into one fused a * b + 0, which turns -0 into 0.
 _PRELUDE = f"""
 template <typename T> static __device__ inline T hal_hip_cas(T *p, T expected, T value) {{
     __hip_atomic_compare_exchange_strong(p, &expected, value, __ATOMIC_RELAXED, {_ORDER});
     return expected;
 }}
-static __device__ inline unsigned short hal_hip_half(float value) {{
+template <typename T> static __device__ inline T hal_hip_opaque(T value) {{
     asm("" : "+v"(value));
-    return __builtin_bit_cast(unsigned short, (_Float16)value);
+    return value;
 }}
 """
 
@@ -44,7 +42,9 @@ DIALECT = Dialect(
     abort="return;",
     operations={
         "from_float16": "((f32)__builtin_bit_cast(_Float16, (u16)({0})))",
-        "to_float16": "hal_hip_half((f32)({0}))",
+        # Even with contraction off, a product that is narrowed would become a fused a * b + 0, which turns -0 into 0.
+        "to_float16": "__builtin_bit_cast(u16, (_Float16)hal_hip_opaque((f32)({0})))",
+        "opaque": "hal_hip_opaque((i32)({0}))",
         "shuffle.uint32": "((u32)__builtin_amdgcn_ds_bpermute((i32)({1}) << 2, (i32)({0})))",
         **{f"atomic_{name}.{dtype}": spelling for name, dtypes, spelling in _ATOMICS for dtype in dtypes},
     },
