@@ -21,7 +21,9 @@ _WORK_A_THREAD = 60_000
 _TURNS_A_THREAD = 16
 _SHORT_ROW, _MANY_ROWS = 8, 4096
 
-# Launch words: the width of a group, the number of groups, the number of threads. It returns a report, or 0.
+# Launch words: the width of a group, the number of groups, the threads that get work, and all the threads. The team
+# always has them all, because GNU OpenMP ends those that a team leaves out, and starts new ones for the next.
+# It returns a report, or 0.
 _ENTRY = """
 static __thread u64 hal_kept[{words}];
 
@@ -33,7 +35,7 @@ u64 *hal_run(const hal_params *p) {{
     hal_groups(p, report, 0, groups);
   }} else {{
     const i64 each = groups / turns, extra = groups % turns;
-#pragma omp parallel for num_threads(p->launch[2]) schedule({schedule})
+#pragma omp parallel for num_threads(p->launch[3]) schedule({schedule})
     for (i64 turn = 0; turn < turns; ++turn) {{
       const i64 first = turn * each + (turn < extra ? turn : extra);
       hal_groups(p, report, first, first + each + (turn < extra));
@@ -113,7 +115,7 @@ class CpuExecutable(Executable):
             self.by_row[row] = self.launcher.load(self.program, row)
         return self.by_row[row]
 
-    def _words(self, ndrange: tuple[int, ...]) -> tuple[int, int, int]:
+    def _words(self, ndrange: tuple[int, ...]) -> tuple[int, int, int, int]:
         ndrange = ndrange[:-1] if self.row else ndrange
         source, items = self.source, math.prod(ndrange)
         threads = 1 if self.prints else int(max(1, min(self.launcher.threads, items * source.cost / _WORK_A_THREAD)))
@@ -123,7 +125,7 @@ class CpuExecutable(Executable):
         pieces = -(-ndrange[-1] // min(source.widest, share))
         width = min(source.widest, share, -(-ndrange[-1] // (pieces * 16)) * 16)
         groups = source.count_groups(ndrange, width)
-        return width, groups, min(threads, groups)
+        return width, groups, min(threads, groups), self.launcher.threads
 
     def _finish(self, address: int, log: Any) -> None:
         report = np.frombuffer(ctypes.string_at(address, 8 * REPORT_WORDS), np.uint64)
