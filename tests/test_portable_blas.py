@@ -23,6 +23,7 @@ def check_product(device, dtype, m, k, n, orders, **info):
 
 
 ROWS, COLUMNS = ("rows",) * 3, ("columns",) * 3
+DOTS = ("rows", "columns", "rows")
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,12 @@ def test_tiles_cover_ragged_edges(dtype, orders):
         check_product("cpu", dtype, m, k, n, orders)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "complex64"])
+def test_dots_cover_ragged_edges(dtype):
+    for m, k, n in ((2, 64, 2), (7, 83, 30), (30, 83, 7)):
+        check_product("cpu", dtype, m, k, n, DOTS)
+
+
 @pytest.mark.parametrize("wave_size", [1, 32])
 def test_vector_products_cover_ragged_edges(wave_size):
     for m, k in ((2, 3), (2051, 70), (5, 66000)):
@@ -43,7 +50,13 @@ def test_vector_products_cover_ragged_edges(wave_size):
 
 @pytest.mark.parametrize(
     ("shape", "orders", "wave_size"),
-    [((33, 17, 32), ROWS, 1), ((5, 9, 1), ROWS, 1), ((3, 70, 1), ROWS, 32), ((3, 70, 1), COLUMNS, 32)],
+    [
+        ((33, 17, 32), ROWS, 1),
+        ((4, 65, 5), DOTS, 1),
+        ((5, 9, 1), ROWS, 1),
+        ((3, 70, 1), ROWS, 32),
+        ((3, 70, 1), COLUMNS, 32),
+    ],
 )
 def test_ref_finds_no_race_or_stray_access(shape, orders, wave_size):
     check_product("ref", "float32", *shape, orders, wave_size=wave_size)

@@ -135,7 +135,7 @@ def _greatest(real: Any) -> _Fold:
 
     def stretch(v: Any, first: int, count: int) -> Any:
         if real is np.float32:  # A rank and a place fit one integer, which saves the second look.
-            both = np.int64(-(1 << 62))
+            both: Any = np.int64(-(1 << 62))
             for k in range(count):
                 both = max(both, np.int64(rank(v, first + k)) << 16 | _STRETCH - k)
             return merge(term(v, first), term(v, first + _STRETCH - (both & 0xFFFF)))

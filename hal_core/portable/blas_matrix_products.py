@@ -1,4 +1,7 @@
-"""`gemm` on batches of matrices: in tiles where the device has groups, else an element for each item."""
+"""`gemm` on batches of matrices: in tiles where the device has groups, else an element for each item.
+
+On a CPU, rows that are dense along the sum are multiplied where they lie, a few by a few.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,10 @@ __hal_library__ = True
 _SIDE, _EACH = 16, 4
 """A group is a square of items. Each item keeps a square of the result in registers."""
 _TILE = _SIDE * _EACH
+_ROWS, _COLUMNS = 3, 4
+"""The block of `gemm_by_dots`. Its sums and their factors fill sixteen vector registers."""
+_CACHED = 1 << 18
+"""So many elements stay in a core's own cache."""
 
 
 def gemm_by_element(alpha: Any, beta: Any, a: Const, b: Const, c: Any) -> None:
@@ -26,6 +33,26 @@ def gemm_by_element(alpha: Any, beta: Any, a: Const, b: Const, c: Any) -> None:
     for k in range(a.shape[2]):
         total += kind(a[batch, i, k]) * kind(b[batch, k, j])
     update(c, at, total, alpha, beta)
+
+
+def gemm_by_dots(alpha: Any, beta: Any, a: Const, b: Const, c: Any) -> None:
+    """An item keeps a few columns of `b` in the cache, and passes all of `a` over them. Build it to reorder sums."""
+    kind, (batch, block) = type(alpha), global_index()
+    left, last_row, last_column = block * _COLUMNS, max(c.shape[1] - 1, 0), max(c.shape[2] - 1, 0)
+    totals = private((_ROWS, _COLUMNS), kind)
+    for top in range(0, c.shape[1], _ROWS):
+        for i in range(_ROWS):
+            for j in range(_COLUMNS):
+                totals[i, j] = 0
+        for k in range(a.shape[2]):
+            for i in range(_ROWS):
+                for j in range(_COLUMNS):
+                    row, column = min(top + i, last_row), min(left + j, last_column)
+                    totals[i, j] += kind(a[batch, row, k]) * kind(b[batch, k, column])
+        for i in range(_ROWS):
+            for j in range(_COLUMNS):
+                if top + i < c.shape[1] and left + j < c.shape[2]:
+                    update(c, (batch, top + i, left + j), totals[i, j], alpha, beta)
 
 
 def _stage(tile: Any, x: Any, top: int, left: int, by_columns: bool) -> None:
@@ -72,18 +99,24 @@ def prepare(call: BlasCall, info: DeviceInfo) -> Callable[..., None]:
         shape, steps = (1, *shape)[-3:], (0, *steps)[-3:]
         strides = tuple(step * call.dtype.itemsize * (n > 1) for n, step in zip(shape, steps, strict=True))
         layouts.append(((batch, *shape[1:]), strides))
-    # Neighbouring items should write neighbours, so a result that lies by columns is computed as its transpose.
-    if swapped := 0 < abs(layouts[2][1][1]) < (abs(layouts[2][1][2]) or math.inf):
-        layouts = [tuple((axes[0], axes[2], axes[1]) for axes in layouts[k]) for k in (1, 0, 2)]  # type: ignore[misc]
+    ((_, m, n), (_, down, across)), terms = layouts[2], call.shapes[0][-1]
+    dense = call.strides[0][-1] == call.strides[1][-2] == 1
+    dots = info.wave_size == 1 and dense and _TILE <= terms and (min(m, n) * terms <= _CACHED or min(m, n) <= _TILE)
+    # The transpose is computed if that gives more items dots to do, or lets neighbouring items write neighbours.
+    if swapped := m > n if dots else 0 < abs(down) < (abs(across) or math.inf):
+        layouts, m, n = [tuple((axes[0], axes[2], axes[1]) for axes in layouts[k]) for k in (1, 0, 2)], n, m  # type: ignore[misc]
     left, right, result = layouts
-    _, m, n = result[0]
     fits = info.max_group_size >= _SIDE**2 and info.max_shared_memory >= 2 * _SIDE * _TILE * kind(0).itemsize
-    options: dict[str, Any] = {"ndrange": result[0]}
+    options: dict[str, Any]
     flags: tuple[bool, ...] = ()
-    if fits and capabilities.GROUPS in info.capabilities and min(m, n) >= _TILE // 2:
-        options = {"ndrange": (batch, -(-m // _TILE) * _SIDE, -(-n // _TILE) * _SIDE), "group": (1, _SIDE, _SIDE)}
+    if dots:
+        launch, options = kernel_for(gemm_by_dots, call.dtype, math="fast"), {"ndrange": (batch, -(-n // _COLUMNS))}
+    elif fits and capabilities.GROUPS in info.capabilities and min(m, n) >= _TILE // 2:
         flags = tuple(strides[2] != call.dtype.itemsize for _, strides in (left, right))
-    launch = kernel_for(gemm_by_tile if flags else gemm_by_element, call.dtype, flags)
+        launch = kernel_for(gemm_by_tile, call.dtype, flags)
+        options = {"ndrange": (batch, -(-m // _TILE) * _SIDE, -(-n // _TILE) * _SIDE), "group": (1, _SIDE, _SIDE)}
+    else:
+        launch, options = kernel_for(gemm_by_element, call.dtype), {"ndrange": result[0]}
 
     def gemm(stream: Any, alpha: complex, beta: complex, a: Array, b: Array, c: Array) -> None:
         a, b = (b, a) if swapped else (a, b)

@@ -1,7 +1,7 @@
 """Products through the tuned BLAS that NumPy has, so that the process needs no second one with threads of its own.
 
-The other routines, and large products with a vector, are bound by memory and are left to the portable kernels. Those
-read it faster, and on the threads that the program's other kernels use.
+The other routines, and large products with a few vectors, are bound by memory and are left to the portable kernels.
+Those read it faster, and on the threads that the program's other kernels use.
 """
 
 from __future__ import annotations
@@ -103,15 +103,18 @@ def _narrow_product(stream: int, alpha: float, beta: float, a: hal.Array, b: hal
 
 
 def _suits_kernels(call: BlasCall) -> bool:
-    """Whether it multiplies a large real matrix and a dense vector."""
+    """Whether it multiplies a large real matrix and a dense vector, or a few such if the matrix lies the same way."""
     if call.dtype.kind == "c" or math.prod(call.shapes[2][:-2]) > 1:
         return False
     (a, b, c), (a_steps, b_steps, _) = call.shapes, call.strides
-    if call.routine == "gemv" or c[-1] == 1:
-        matrix, along_sums, along_vector = a, a_steps[-1], b_steps[0 if call.routine == "gemv" else -2]
-    elif c[-2] == 1:
-        matrix, along_sums, along_vector = b, b_steps[-2], a_steps[-1]
+    if call.routine == "gemv":
+        matrix, vectors, along_sums, along_vector = a, 1, a_steps[-1], b_steps[0]
+    elif c[-1] <= c[-2]:
+        matrix, vectors, along_sums, along_vector = a, c[-1], a_steps[-1], b_steps[-2]
     else:
+        matrix, vectors, along_sums, along_vector = b, c[-2], b_steps[-2], a_steps[-1]
+    few = 4 if call.dtype == np.float16 else 64  # The matrix is converted again for every few vectors.
+    if vectors > 1 and (along_sums != 1 or vectors > few or not 512 <= a[-1] <= 8192):
         return False
     large = _LARGE_NARROW if call.dtype.itemsize == 2 else _LARGE_BY_ROWS if along_sums == 1 else _LARGE_BY_COLUMNS
     return math.prod(matrix) >= large and along_vector == 1 and min(matrix[-2:]) >= _SHORTEST_SIDE

@@ -43,10 +43,10 @@ def a_graph_replays_a_gemm_of_one_row_or_column(device: hal.Device, dtype: DType
 
 
 @case(dtypes=("float32", "float16"))
-def a_large_matrix_times_one_row(device: hal.Device, dtype: DType) -> None:
-    a = matrix((2051, 1027) if dtype.itemsize > 2 else (259, 263), dtype, "dense")
-    for array, host in ((a.array, a.host), (a.array.T, a.host.T)):
-        x, y = (matrix((1, n), dtype, "dense") for n in host.shape)
+def a_large_matrix_times_a_few_rows(device: hal.Device, dtype: DType) -> None:
+    a = matrix((2051, 1027) if dtype.itemsize > 2 else (131, 517), dtype, "dense")
+    for rows, array, host in ((1, a.array, a.host), (1, a.array.T, a.host.T), (4, a.array.T, a.host.T)):
+        x, y = (matrix((rows, n), dtype, "dense") for n in host.shape)
         blas.gemm(x.array, array, y.array, alpha=2, beta=-1)
         y.host[...] = 2 * x.host.astype(np.float32) @ host.astype(np.float32) - y.host
         y.check()
