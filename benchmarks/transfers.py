@@ -1,7 +1,7 @@
 """Time moves between NumPy and a GPU beside PyTorch and CuPy, each in a process of its own.
 
-Uploads go through a gigabyte of distinct arrays, so that none is in the CPU's cache. Downloads make fresh arrays,
-which are kept until a gigabyte has come back. A ratio above 1 means that hal-core is faster.
+Uploads go through 512 MiB of distinct arrays, so that none is in the CPU's cache. Downloads make fresh arrays,
+which are kept until as much has come back. The smallest problems stop short of that. A ratio above 1 means that hal-core is faster.
 """
 
 from __future__ import annotations
@@ -57,8 +57,9 @@ PROBLEMS: dict[str, Shapes] = {
     "244 arrays, 9 MiB": mobilenet_v3_small(),
     "320 arrays, 97 MiB": resnet50(),
     "10,000 arrays of 64 B": [(16,)] * 10_000,
-    "100,000 arrays of 64 B": [(16,)] * 100_000,
 }
+ALONE: dict[str, Shapes] = {"100,000 arrays of 64 B": [(16,)] * 100_000}
+"""Only for hal-core's own growth: the peers take seconds."""
 
 
 def with_hal(spec: str) -> Peer:
@@ -100,17 +101,17 @@ def measure(peer: Peer, shapes: Shapes) -> tuple[float, float]:
     upload, download, wait = peer
     random = np.random.default_rng(0)
     model = [np.asarray(random.random(shape, np.float32)) for shape in shapes]
-    count = max(2, min((1 << 30) // sum(host.nbytes for host in model), 30_000 // len(model), 1024))
+    count = max(2, min((512 << 20) // sum(host.nbytes for host in model), 30_000 // len(model), 1024))
     sets = [[host.copy() for host in model] for _ in range(count)]
-    ups, downs = [], []
-    for _ in range(2):
+    ups, downs, passes = [], [], -(-6 // count)
+    for _ in range(1 + passes):
         for hosts in sets:
             arrays = None
             start = time.perf_counter()
             arrays = upload(hosts)
             wait()
             ups.append(time.perf_counter() - start)
-    for _ in range(2):
+    for _ in range(passes):
         kept = []
         for _ in sets:
             start = time.perf_counter()
@@ -128,13 +129,14 @@ def main() -> None:
     options = parser.parse_args()
     if options.worker:
         peer = PEERS[options.worker](options.device)
-        return print(json.dumps({name: measure(peer, shapes) for name, shapes in PROBLEMS.items()}))
+        problems = PROBLEMS | ALONE if options.worker == "hal_core" else PROBLEMS
+        return print(json.dumps({name: measure(peer, shapes) for name, shapes in problems.items()}))
     command = [sys.executable, __file__, "--device", options.device, "--worker"]
     times = {p: json.loads(subprocess.check_output([*command, p])) for p in PEERS if importlib.util.find_spec(p)}
     print(f"{'milliseconds':36}", *(f"{peer:>10}" for peer in times), f"{'vs best':>9}")
     for way, direction in enumerate(("from NumPy", "to NumPy")):
-        for name in PROBLEMS:
-            ours, *others = row = [found[name][way] for found in times.values()]
+        for name in PROBLEMS | ALONE:
+            ours, *others = row = [found[name][way] for found in times.values() if name in found]
             ratio = f"{min(others) / ours:8.2f}x" if others else ""
             print(f"{f'{name} {direction}':36}", *(f"{seconds * 1e3:10.3f}" for seconds in row), ratio)
 

@@ -73,6 +73,18 @@ def _topology(options: argparse.Namespace) -> int:
     return 0
 
 
+def _bench(options: argparse.Namespace) -> int:
+    from hal_core import bench
+
+    if not options.seconds > 0:
+        raise ValueError(f"--seconds must be positive, not {options.seconds}")
+    device = hal.device(options.device)
+    figures = list(bench.measure(device, options.seconds))
+    data = {"device": str(device), "name": device.info.name, "figures": list(map(dataclasses.asdict, figures))}
+    _emit(options.json, data, bench.table(device, figures))
+    return 0
+
+
 class _Progress:
     """A mark for each result, on standard error."""
 
@@ -110,7 +122,7 @@ def _certify(options: argparse.Namespace) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hal", description="Inspect and certify compute devices.")
+    parser = argparse.ArgumentParser(prog="hal", description="Inspect, time and certify compute devices.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
@@ -121,6 +133,9 @@ def _parser() -> argparse.ArgumentParser:
 
     command("info", _info, "list each backend and its devices, or why it has none")
     command("topology", _topology, "show the processors, their memory and the links between devices")
+    add = command("bench", _bench, "time launches, kernels, BLAS and transfers on a device").add_argument
+    add("device", nargs="?", metavar="DEVICE", help="such as cpu, rocm:1 or gpu (default: the best)")
+    add("--seconds", type=float, default=0.3, metavar="S", help="how long to time each figure (%(default)g)")
     add = command("certify", _certify, "run the conformance suite on a device").add_argument
     add("device", nargs="?", metavar="DEVICE", help="such as cpu, rocm:1 or gpu")
     add("--large", action="store_true", help="add the cases that need gigabytes or over 2**32 items")

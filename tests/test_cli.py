@@ -184,3 +184,21 @@ def test_list_runs_nothing(capsys):
     assert cli.main(["certify", "--list", "--large", "--only", "last_element", "--json"]) == 0
     listed = json.loads(capsys.readouterr().out)
     assert listed == [{"name": "memory.large.a_fill_reaches_the_last_element", "needs": [], "large": True}]
+
+
+def test_bench_gives_checked_figures(sandbox):
+    done = sandbox.python("-m", "hal_core", "bench", "CPU", "--seconds", "0.01", "--json", "figures.json")
+    assert done.returncode == 0, done.stderr
+    figures = {each["name"]: each for each in json.loads((sandbox.folder / "figures.json").read_text())["figures"]}
+    assert all(each["seconds"] > 0 and name in done.stdout for name, each in figures.items())
+    saxpy = figures["saxpy"]
+    assert saxpy["rate"] == pytest.approx(12 * saxpy["elements"] / saxpy["seconds"] / 1e9)
+
+
+def test_bench_reports_no_figure_for_a_wrong_result(sandbox):
+    script = """
+        from hal_core.cli import main
+        hal.sum = hal.max
+        assert main(["bench", "cpu", "--seconds", "0.001"]) == 2
+    """
+    assert sandbox.run(script) == ""
