@@ -1,7 +1,8 @@
 """Time moves between NumPy and a GPU beside PyTorch and CuPy, each in a process of its own.
 
 Uploads go through 512 MiB of distinct arrays, so that none is in the CPU's cache. Downloads make fresh arrays,
-which are kept until as much has come back. The smallest problems stop short of that. A ratio above 1 means that hal-core is faster.
+which are kept until as much has come back. The smallest problems stop short of that.
+A ratio above 1 means that hal-core is faster.
 """
 
 from __future__ import annotations

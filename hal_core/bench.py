@@ -59,7 +59,7 @@ def _launching(how: str) -> Callable[[int], _Work]:
             for _ in range(calls):
                 bound()
         ways: dict[str, Callable[[], Any]] = {
-            "plain": lambda: _saxpy(*arguments, ndrange=n) or out,  # type: ignore[func-returns-value]
+            "plain": lambda: _saxpy(*arguments, ndrange=n) or out,
             "bound": lambda: bound() or out,
             "graph": lambda: graph.replay() or out,  # type: ignore[func-returns-value]
         }

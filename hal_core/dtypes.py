@@ -29,20 +29,21 @@ def named(name: str) -> DType:
     return dtype
 
 
-_resolved: dict[Any, DType] = {}
+resolved: dict[Any, DType] = {}
+"""The spellings met so far."""
 
 
 def resolve(spec: Any) -> DType:
     """The supported dtype that `spec` names, in native byte order."""
     try:
-        return _resolved[spec]
+        return resolved[spec]
     except (KeyError, TypeError):
         pass
     text = spec.lower() if isinstance(spec, str) else None
     name = text if text in NAMES else np.dtype(spec).name
     if name not in NAMES:
         raise TypeError(f"dtype {np.dtype(spec)} cannot live on a device: use one of {', '.join(NAMES)}")
-    _resolved[spec] = named(name)
+    resolved[spec] = named(name)
     return named(name)
 
 

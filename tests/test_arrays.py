@@ -262,3 +262,24 @@ def test_the_copy_module_copies_on_the_same_device(duplicate, hal_device):
     x.fill(0)
     assert y.device is hal_device
     equal(y, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64])
+def test_copies_that_threads_share_equal_numpys(dtype):
+    values = np.random.default_rng(0).normal(0, 1000, (1103, 1001)).astype(np.float32)
+    x, wide = hal.array(values, device="cpu"), hal.full((1001, 2206), 7, dtype, device="cpu")
+    hal.copy(wide[::-1, ::2], x.T)
+    expected = np.full(wide.shape, 7, dtype)
+    expected[::-1, ::2] = values.T
+    identical(wide, expected)
+    identical(wide.T.astype(np.float32), expected.T.astype(np.float32))
+    hal.copy(x[1:], x[:-1])
+    identical(x[1:].copy(), values[:-1])
+
+
+def test_a_fill_keeps_the_sign_of_zero():
+    assert [math.copysign(1, hal.full(1, zero, np.float32, device="cpu").item()) for zero in (0.0, -0.0, 0)] == [
+        1,
+        -1,
+        1,
+    ]

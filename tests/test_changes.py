@@ -1,5 +1,6 @@
 """A kernel follows what Python would run now, as files are edited and names rebound."""
 
+import numpy as np
 import pytest
 
 import hal_core as hal
@@ -53,3 +54,20 @@ def test_a_loops_first_value_must_fit_the_type_that_it_takes():
 
     with pytest.raises(hal.CompileError, match="-1 is out of bounds for uint32"):
         largest(hal.ones(3, "uint32", device="cpu"))
+
+
+def test_alternating_signatures_keep_their_fast_paths(monkeypatch):
+    @hal.kernel
+    def scale(x, factor: hal.Static):
+        x[hal.global_id()] *= factor
+
+    wide, narrow = hal.ones(4, np.float64, device="cpu"), np.ones(4, np.int16)
+    for x in (wide, narrow):
+        scale(x, 2, ndrange=4)
+    with monkeypatch.context() as patch:
+        patch.setattr(scale._dispatcher, "_launch", None)
+        for x in (wide, narrow) * 2:
+            scale(x, 2, ndrange=4)
+    for x in (wide, narrow):
+        scale(x, 3, ndrange=3)
+    assert wide.numpy().tolist() == narrow.tolist() == [24, 24, 24, 8]

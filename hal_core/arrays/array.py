@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -203,8 +203,9 @@ class Array(NumberLike):
 
     def numpy(self) -> HostArray:
         """A fresh NumPy copy. Waits for the work that the values depend on."""
+        self._live()
         result = np.empty(self._shape, self._dtype)
-        copying.copy(result, self)
+        copying.route(result, self)
         return result
 
     def free(self) -> None:
@@ -247,10 +248,10 @@ class Array(NumberLike):
             return self.copy()
         return deepcopy(base, memo)._view(self._shape, self._strides, self._offset - base._offset, self._dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         from hal_core.arrays import pickling
 
-        return pickling.reduce(self)
+        return pickling.reduce(self, int(protocol))
 
     def __repr__(self) -> str:
         state = "" if self._buffer.queue else ", freed"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import array as arrays
-from hal_core.arrays import layout, mirrored, staging, storage
+from hal_core.arrays import hosting, layout, mirrored, staging, storage
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.transport import Transport
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
+from hal_core.runtime.forking import unforked
 
+_NUMBERS = (int, float, bool, complex)
 _RELAYED = 64 << 20
 """The most host memory that a copy between two devices with no link takes."""
 
@@ -26,24 +29,33 @@ def copy(dst: arrays.Array | mirrored.Mirrored | HostArray, src: Any) -> None:
 
     They may overlap. A host array may be changed as soon as this returns.
     """
-    dst, src = storage.adopted(dst), storage.adopted(src)
-    if isinstance(src, mirrored.Mirrored):
-        src = src.read() if isinstance(dst, np.ndarray) else mirrored.readable(src)
-    if isinstance(dst, mirrored.Mirrored):
-        with mirrored.Lease([(dst, True)]):
-            return copy(dst._array(), src)
-    if isinstance(dst, np.ndarray):
-        dst = storage.host_array(dst)
-    elif not isinstance(dst, arrays.Array):
-        raise TypeError(f"the destination of a copy must be a hal.Array or a NumPy array, not {type(dst).__name__}")
+    if type(dst) is not arrays.Array:
+        dst = storage.adopted(dst)
+        if isinstance(dst, mirrored.Mirrored):
+            src = mirrored.readable(src)
+            with mirrored.Lease([(dst, True)]):
+                return copy(dst._array(), src)
+        if isinstance(dst, np.ndarray):
+            dst = storage.host_array(dst)
+        elif not isinstance(dst, arrays.Array):
+            raise TypeError(f"the destination of a copy must be a hal.Array or a NumPy array, not {type(dst).__name__}")
     _require_writable(dst)
+    if type(src) is not arrays.Array:
+        wanted_here = isinstance(src, mirrored.Mirrored) and isinstance(dst, np.ndarray)
+        src = src.read() if wanted_here else mirrored.readable(src)
+        src = src if isinstance(src, arrays.Array) else storage.host_array(src, dst.dtype)
     if isinstance(src, arrays.Array):
         src._live()
-    else:
-        src = storage.host_array(src, dst.dtype)
     if dst.shape != src.shape:
         raise ValueError(f"cannot copy an array of shape {src.shape} into one of shape {dst.shape}")
-    if isinstance(dst, np.ndarray) or isinstance(src, np.ndarray) or dst.device is not src.device:
+    route(dst, src)
+
+
+def route(dst: arrays.Array | HostArray, src: arrays.Array | HostArray) -> None:
+    """`copy` with its checks done."""
+    if isinstance(dst, arrays.Array) and isinstance(src, arrays.Array) and dst._buffer.device is src._buffer.device:
+        return None if 0 in dst._shape else within(dst, src)
+    if recording.ACTIVE:
         recording.refuse("a transfer from or to the host or another device")
     if 0 in dst.shape:
         if isinstance(dst, np.ndarray) and isinstance(src, arrays.Array):
@@ -55,18 +67,18 @@ def copy(dst: arrays.Array | mirrored.Mirrored | HostArray, src: Any) -> None:
             download(dst, src)
     elif isinstance(src, np.ndarray):
         upload(dst, src)
-    elif dst.device is src.device:
-        within(dst, src)
     else:
         _across(dst, src)
 
 
 def assign(dst: arrays.Array, value: Any) -> None:
     """`dst[...] = value`, which broadcasts."""
+    if type(value) in _NUMBERS:
+        return fill(dst, value)
     value = mirrored.readable(value)
     if isinstance(value, arrays.Array):
-        layout.broadcast(value.shape, value.strides, dst.shape)
-        small = value if value.size == dst.size else value.to(dst.device)
+        layout.broadcast(value._shape, value._strides, dst._shape)
+        small = value if value.device is dst.device or value.size == dst.size else value.to(dst.device)
     else:
         _require_writable(dst)
         host = storage.host_array(value, dst.dtype)
@@ -76,25 +88,34 @@ def assign(dst: arrays.Array, value: Any) -> None:
         if host.size == dst.size:
             return copy(dst, host.reshape(dst.shape))
         small = duplicate(host, dst.dtype, dst.device)
-    copy(dst, small._view(dst.shape, layout.broadcast(small.shape, small.strides, dst.shape)))
+    copy(dst, small._view(dst._shape, layout.broadcast(small._shape, small._strides, dst._shape)))
+
+
+def _element(value: Any, dtype: DType) -> Any:
+    host = value.numpy() if isinstance(value, arrays.Array) else storage.host_array(value, dtype)
+    if host.ndim or value is None or isinstance(value, str | bytes):
+        raise TypeError(f"an array is filled with one number, not {value!r}")
+    return dtypes.convert(host, dtype)[()]
+
+
+_known_element = functools.lru_cache(maxsize=256, typed=True)(_element)
 
 
 def fill(dst: arrays.Array, value: Any) -> None:
     """Set every element of `dst` to one number."""
     _require_writable(dst)
-    host = value.numpy() if isinstance(value, arrays.Array) else storage.host_array(value, dst.dtype)
-    if host.ndim or value is None or isinstance(value, str | bytes):
-        raise TypeError(f"an array is filled with one number, not {value!r}")
-    if 0 in dst.shape:
+    cacheable = type(value) is int or (type(value) is float and value)  # 0.0 equals -0.0.
+    number = (_known_element if cacheable else _element)(value, dst._dtype)
+    if 0 in dst._shape:
         return
-    number = dtypes.convert(host, dst.dtype)[()]
-    if recorded := recording.current():
-        return recorded.add(dst.device, (dst._buffer,), functools.partial(fill, dst, number))
-    dst, _ = _simplest(dst, dst)
-    if not dst.device._queue().run((dst._buffer,), dst.device._memory.fill, dst, number, derived=()):
-        from hal_core.portable import copies
-
-        copies.fill(dst, number)
+    buffer, size = dst._buffer, dst._dtype.itemsize
+    device = buffer.device
+    if recording.ACTIVE and (recorded := recording.current()):
+        return recorded.add(device, (buffer,), functools.partial(fill, dst, number))
+    shape, strides, _ = layout.simplest(dst._shape, dst._strides, dst._strides, size, size)
+    dst = _laid_out(dst, shape, strides)
+    if not device._queue().run((buffer,), device._memory.fill, dst, number, derived=()):
+        _kernels().fill(dst, number)
 
 
 def duplicate(src: arrays.Array | HostArray, dtype: DType, device: Device) -> arrays.Array:
@@ -103,7 +124,7 @@ def duplicate(src: arrays.Array | HostArray, dtype: DType, device: Device) -> ar
         src._live()
     result = storage.allocate(src.shape, dtype, device)
     try:
-        copy(result, src)
+        route(result, src)
     except BaseException:
         result.free()
         raise
@@ -111,40 +132,39 @@ def duplicate(src: arrays.Array | HostArray, dtype: DType, device: Device) -> ar
 
 
 def _require_writable(dst: arrays.Array | HostArray) -> None:
-    if isinstance(dst, arrays.Array):
-        dst._live()
-    if not (dst.flags.writeable if isinstance(dst, np.ndarray) else dst._writable):
+    if not (dst.flags.writeable if isinstance(dst, np.ndarray) else dst._live() and dst._writable):
         raise ValueError("the destination array is read-only")
 
 
-def _simplest(dst: arrays.Array, src: arrays.Array) -> tuple[arrays.Array, arrays.Array]:
-    """The same pairs of elements, with at least one axis but as few as can be, in `dst`'s memory order."""
-    order = sorted(range(dst.ndim), key=lambda axis: -abs(dst._strides[axis]))
-    shape, dst_strides, src_strides = (tuple(t[k] for k in order) for t in (dst._shape, dst._strides, src._strides))
-    shape, (dst_strides, src_strides) = layout.merge(shape, dst_strides, src_strides)
-    shape = shape or (1,)
-    return dst._view(shape, dst_strides or (dst.itemsize,)), src._view(shape, src_strides or (src.itemsize,))
+@functools.cache
+def _kernels() -> Any:
+    """The core's copies in the kernel language, which need the compiler."""
+    with unforked():
+        return importlib.import_module("hal_core.portable.copies")
+
+
+def _laid_out(array: arrays.Array, shape: layout.Shape, strides: layout.Shape) -> arrays.Array:
+    return array if shape == array._shape and strides == array._strides else array._view(shape, strides)
 
 
 def within(dst: arrays.Array, src: arrays.Array) -> None:
-    """`copy` on one device, with its checks done."""
-    device = dst.device
-    if recorded := recording.current():
-        return recorded.add(device, (dst._buffer, src._buffer), functools.partial(within, dst, src))
-    if storage.overlap(dst, src, exact=False):
+    """`route` on one device."""
+    buffers = target, source = dst._buffer, src._buffer
+    device, size = target.device, dst._dtype.itemsize
+    if recording.ACTIVE and (recorded := recording.current()):
+        return recorded.add(device, buffers, functools.partial(within, dst, src))
+    if (target is source or target.foreign or source.foreign) and storage.overlap(dst, src, exact=False):
         src = duplicate(src, src.dtype, device)
-    queue, memory, buffers = device._queue(), device._memory, (dst._buffer, src._buffer)
-    if not (dst.contiguous and src.contiguous and dst.ndim == 1):
-        dst, src = _simplest(dst, src)
-    if dst._dtype is src._dtype and dst.contiguous and src.contiguous:
-        if queue.run(
-            buffers, memory.copy, dst.handle, dst._offset, src.handle, src._offset, dst.nbytes, derived=buffers[:1]
-        ):
+        buffers = target, src._buffer
+    queue, memory = device._queue(), device._memory
+    shape, dst_strides, src_strides = layout.simplest(dst._shape, dst._strides, src._strides, size, src._dtype.itemsize)
+    if dst._dtype is src._dtype and dst_strides == src_strides == (size,):
+        places = target.handle, dst._offset, buffers[1].handle, src._offset, shape[0] * size
+        if queue.run(buffers, memory.copy, *places, derived=buffers[:1]):
             return
+    dst, src = _laid_out(dst, shape, dst_strides), _laid_out(src, shape, src_strides)
     if not queue.run(buffers, memory.assign, dst, src, derived=buffers[:1]):
-        from hal_core.portable import copies
-
-        copies.assign(dst, src)
+        _kernels().assign(dst, src)
 
 
 def _across(dst: arrays.Array, src: arrays.Array) -> None:
@@ -211,35 +231,43 @@ def _runs(array: arrays.Array, host: HostArray) -> list[staging.Run]:
 
 
 def upload(dst: arrays.Array, src: HostArray) -> None:
-    """`copy` from the host, with its checks done."""
-    device = dst.device
-    direct = dst.contiguous and src.dtype == dst._dtype and src.flags.c_contiguous
-    if device._host and (not direct or np.may_share_memory(dst._exported(None), src)):
-        dtypes.assign(visible(dst), src)
-    elif not dst.contiguous:
-        _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dst._dtype, device)))
-    elif dst.nbytes < staging.WORTHWHILE:
-        data = staging.as_bytes(dtypes.convert(src, dst._dtype))
-        device._queue().run((dst._buffer,), device._memory.upload, dst.handle, dst._offset, data, derived=())
+    """`route` from the host."""
+    buffer, dtype = dst._buffer, dst._dtype
+    device, dense = buffer.device, layout.is_dense(dst._shape, dst._strides, dtype.itemsize)
+    direct = dense and src.dtype == dtype and src.flags.c_contiguous
+    if device._host and (not direct or _shared(src, dst)):
+        hosting.assign(visible(dst), src, device.info.compute_units)
+    elif not dense:
+        _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dtype, device)))
+    elif src.size * dtype.itemsize < staging.WORTHWHILE:
+        data = staging.as_bytes(src if direct else dtypes.convert(src, dtype))
+        device._queue().run((buffer,), device._memory.upload, buffer.handle, dst._offset, data, derived=())
     else:
-        device._queue().run((dst._buffer,), staging.upload, device, _runs(dst, src), derived=())
+        device._queue().run((buffer,), staging.upload, device, _runs(dst, src), derived=())
 
 
 def download(dst: HostArray, src: arrays.Array) -> None:
-    """`copy` to the host, with its checks done."""
-    device = src.device
-    direct = dst.dtype == src._dtype and dst.flags.c_contiguous
-    if device._host and (not direct or not src.contiguous or np.may_share_memory(dst, src._exported(None))):
-        return dtypes.assign(dst, visible(src))
-    if not src.contiguous:
-        return _made_dense(download, dst, src, lambda: download(dst, duplicate(src, src._dtype, device)))
+    """`route` to the host."""
+    buffer, dtype = src._buffer, src._dtype
+    device, dense = buffer.device, layout.is_dense(src._shape, src._strides, dtype.itemsize)
+    direct = dst.dtype == dtype and dst.flags.c_contiguous
+    if device._host and (not direct or not dense or _shared(dst, src)):
+        return hosting.assign(dst, visible(src), device.info.compute_units)
+    if not dense:
+        return _made_dense(download, dst, src, lambda: download(dst, duplicate(src, dtype, device)))
     queue, landing = device._queue(), dst
-    if src.nbytes < staging.WORTHWHILE:
-        landing = dst if direct else np.empty(src._shape, src._dtype)
+    if dst.size * dtype.itemsize < staging.WORTHWHILE:
+        landing = dst if direct else np.empty(src._shape, dtype)
         data = staging.as_bytes(landing)
-        queue.run((src._buffer,), device._memory.download, data, src.handle, src._offset, derived=())
+        queue.run((buffer,), device._memory.download, data, buffer.handle, src._offset, derived=())
     else:
-        queue.run((src._buffer,), staging.download, device, _runs(src, dst), derived=())
+        queue.run((buffer,), staging.download, device, _runs(src, dst), derived=())
     queue.report()
     if landing is not dst:
         dtypes.assign(dst, landing)
+
+
+def _shared(host: HostArray, array: arrays.Array) -> bool:
+    """Whether two dense arrays of equal size in host memory overlap."""
+    start: int = array._buffer.handle + array._offset
+    return abs(hosting.address(host) - start) < host.nbytes

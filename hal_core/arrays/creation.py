@@ -56,7 +56,9 @@ def empty(shape: Any, dtype: Any = np.float64, *, device: DeviceSpec = None, kin
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceSpec = None, kind: str = "device") -> Array:
     """A new array with one value throughout. Its dtype defaults to the value's."""
     dtype = None if dtype is None else dtypes.resolve(dtype)
-    value = fill_value.numpy() if isinstance(fill_value, Array) else storage.host_array(fill_value, dtype)
+    value = fill_value
+    if dtype is None or type(value) not in (int, float):
+        value = value.numpy() if isinstance(value, Array) else storage.host_array(value, dtype)
     result = empty(shape, value.dtype if dtype is None else dtype, device=device, kind=kind)
     try:
         copying.assign(result, value)
@@ -79,10 +81,12 @@ def ones(shape: Any, dtype: Any = np.float64, *, device: DeviceSpec = None, kind
 def array(obj: Any, dtype: Any = None, *, device: DeviceSpec = None) -> Array:
     """A copy of an array, a sequence or a number, on `device` or else the current device."""
     dtype = None if dtype is None else dtypes.resolve(dtype)
-    elsewhere = isinstance(obj, mirrored.Mirrored) and obj.device is not target(device)
-    obj = obj.read() if elsewhere else mirrored.readable(obj)
+    place = target(device)
+    if type(obj) is not np.ndarray:
+        elsewhere = isinstance(obj, mirrored.Mirrored) and obj.device is not place
+        obj = obj.read() if elsewhere else mirrored.readable(obj)
     source = obj if isinstance(obj, Array) else storage.host_array(obj, dtype)
-    return copying.duplicate(source, dtypes.resolve(source.dtype) if dtype is None else dtype, target(device))
+    return copying.duplicate(source, dtypes.resolve(source.dtype) if dtype is None else dtype, place)
 
 
 def _is_buffer(obj: Any) -> bool:

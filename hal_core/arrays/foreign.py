@@ -28,7 +28,7 @@ _CURRENT_STREAMS: dict[str, Callable[[Any, Any], tuple[Any, Handle]]] = {
 
 def is_foreign(obj: Any) -> bool:
     """Whether this is an array of a library other than NumPy."""
-    if isinstance(obj, arrays.Array | np.ndarray | np.generic | type):
+    if isinstance(obj, (np.ndarray, arrays.Array, np.generic, type)):
         return False
     return hasattr(obj, "__dlpack_device__") or hasattr(obj, _INTERFACE)
 

@@ -17,8 +17,15 @@ SMALL = (1 << 30) - (1 << 21)
 """Kernels specialise on arrays and ranges having at most this many elements, since their indices then fit 32 bits."""
 
 
+_INTEGER = frozenset({int})
+
+
 def integers(spec: Any, what: str) -> Shape:
     """An integer or a sequence of them, as a tuple."""
+    if type(spec) is int:
+        return (spec,)
+    if type(spec) is tuple and _INTEGER.issuperset(map(type, spec)):
+        return spec
     try:
         items = tuple(spec) if hasattr(spec, "__iter__") and getattr(spec, "ndim", None) != 0 else (spec,)
         if not any(isinstance(item, bool) for item in items):
@@ -71,30 +78,35 @@ def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
 def index(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     """NumPy's basic indexing: the view's shape, strides and offset."""
     items = key if isinstance(key, tuple) else (key,)
-    used = sum(item is not None and item is not Ellipsis for item in items)
+    used, ellipses = len(items), 0
+    for item in items:
+        if item is None or item is Ellipsis:
+            used -= 1
+            ellipses += item is Ellipsis
     if used > len(shape):
         raise IndexError(f"too many indices: the array has {len(shape)} axes, but {used} were indexed")
-    if sum(item is Ellipsis for item in items) > 1:
+    if ellipses > 1:
         raise IndexError("an index can have only one ellipsis")
-    axes: list[tuple[int, int]] = []
+    extents: Shape = ()
+    steps: Shape = ()
     axis = offset = 0
     for item in items:
-        if item is None:
-            axes.append((1, 0))
+        if type(item) is slice:
+            start, stop, step = item.indices(shape[axis])
+            count = len(range(start, stop, step))
+            offset += start * strides[axis] if count else 0
+            extents, steps = (*extents, count), (*steps, strides[axis] * step if count > 1 else strides[axis])
+            axis += 1
+        elif item is None:
+            extents, steps = (*extents, 1), (*steps, 0)
         elif item is Ellipsis:
             stop = axis + len(shape) - used
-            axes += zip(shape[axis:stop], strides[axis:stop], strict=True)
-            axis = stop
-        elif isinstance(item, slice):
-            kept = range(*item.indices(shape[axis]))
-            offset += kept.start * strides[axis] if kept else 0
-            axes.append((len(kept), strides[axis] * (kept.step if len(kept) > 1 else 1)))
-            axis += 1
+            extents, steps, axis = extents + shape[axis:stop], steps + strides[axis:stop], stop
         else:
-            offset += _position(item, axis, shape[axis]) * strides[axis]
+            plain = type(item) is int and 0 <= item < shape[axis]
+            offset += (item if plain else _position(item, axis, shape[axis])) * strides[axis]
             axis += 1
-    axes += zip(shape[axis:], strides[axis:], strict=True)
-    return tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes), offset
+    return extents + shape[axis:], steps + strides[axis:], offset
 
 
 def _position(item: Any, axis: int, extent: int) -> int:
@@ -124,9 +136,25 @@ def merge(shape: Shape, *layouts: Shape) -> tuple[Shape, list[Shape]]:
     return tuple(extent for extent, _ in axes), [tuple(s[k] for _, s in axes) for k in range(len(layouts))]
 
 
+@functools.lru_cache(maxsize=4096)
+def simplest(shape: Shape, dst: Shape, src: Shape, dst_size: int, src_size: int) -> tuple[Shape, Shape, Shape]:
+    """A shape and two arrays' strides that pair the same elements: in `dst`'s memory order, and with the fewest axes.
+
+    There is at least one. The last two arguments are the sizes of their elements.
+    """
+    order = sorted(range(len(shape)), key=lambda axis: -abs(dst[axis]))
+    shape, (dst, src) = merge(*(tuple(each[k] for k in order) for each in (shape, dst, src)))
+    return shape or (1,), dst or (dst_size,), src or (src_size,)
+
+
 def reshape(shape: Shape, strides: Shape, itemsize: int, spec: Any) -> tuple[Shape, Shape]:
     """The shape and strides of a reshaped view, or `ValueError` if only a copy could have that shape."""
-    size, wanted = math.prod(shape), integers(spec, "a shape")
+    return _reshape(shape, strides, itemsize, integers(spec, "a shape"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _reshape(shape: Shape, strides: Shape, itemsize: int, spec: Shape) -> tuple[Shape, Shape]:
+    size, wanted = math.prod(shape), spec
     known = -math.prod(wanted)
     if wanted.count(-1) == 1 and known > 0:
         wanted = tuple(size // known if extent == -1 else extent for extent in wanted)
@@ -147,6 +175,7 @@ def reshape(shape: Shape, strides: Shape, itemsize: int, spec: Any) -> tuple[Sha
     return wanted, tuple(reversed(result))
 
 
+@functools.lru_cache(maxsize=1024)
 def broadcast(shape: Shape, strides: Shape, target: Shape) -> Shape:
     """The strides that repeat an array to fill `target`, by the rules of NumPy's assignment."""
     extra = max(len(shape) - len(target), 0)

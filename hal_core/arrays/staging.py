@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import storage
+from hal_core.arrays import hosting
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import chunks, crew
@@ -28,12 +28,10 @@ Part: TypeAlias = tuple[int, HostArray, DType]
 Run: TypeAlias = tuple[Handle, int, int, list[Part]]
 """An allocation, an offset and a size in it, and what lies there. Bytes between the parts are copied too."""
 
-WORTHWHILE = 2 << 20
+WORTHWHILE = hosting.SHARE
 """An array with fewer bytes goes straight to the driver."""
 
-_SHARE, _MOST_THREADS = 2 << 20, 12
-"""The bytes that it pays to wake another thread for, and the most threads that still copy faster."""
-
+_BYTE = np.dtype(np.uint8)
 _BRIEF = 32 << 10
 """To copy less takes less time than to hand the GIL to another thread and get it back."""
 _move_holding_the_gil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
@@ -43,10 +41,8 @@ _move_holding_the_gil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p
 
 def _threads(device: Device, total: int) -> int:
     """The CPU keeps to its own setting. For a device, two threads overlap a copy with a wait even on one core."""
-    if total < WORTHWHILE:
-        return 1
     cores = device.info.compute_units if device._host else max(2, len(os.sched_getaffinity(0)))
-    return min(cores, _MOST_THREADS, max(2, total // _SHARE))
+    return hosting.threads(total, cores)
 
 
 def run_size(device: Device, total: int) -> int:
@@ -76,7 +72,7 @@ def cut(handle: Handle, offset: int, host: HostArray, dtype: DType, most: int) -
 
 
 def as_bytes(host: HostArray) -> HostArray:
-    return host.reshape(-1).view(np.uint8)
+    return host.ravel().view(_BYTE)
 
 
 def _clean(run: Run) -> HostArray | None:
@@ -87,7 +83,7 @@ def _clean(run: Run) -> HostArray | None:
 
 def _copy(parts: list[Part], chunk: HostArray, up: bool) -> None:
     """Copy the parts into a chunk, or out of it."""
-    pointers, word, base = storage.DATA_POINTERS, storage.WORD, storage.address(chunk)
+    pointers, word, base = hosting.DATA_POINTERS, hosting.WORD, hosting.address(chunk)
     for position, host, dtype in parts:
         if host.dtype == dtype and host.flags.c_contiguous:
             here, size = pointers[id(host) // word], host.nbytes

@@ -6,27 +6,17 @@ import functools
 import math
 from typing import Any
 
-import _cffi_backend
 import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import array as arrays
 from hal_core.arrays import foreign, layout
+from hal_core.arrays.hosting import address
 from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
 from hal_core.runtime.device import Device
 from hal_core.runtime.pool import Buffer, block_size
-
-WORD = np.dtype(np.intp).itemsize
-DATA_POINTERS: Any = _cffi_backend.FFI().cast("uintptr_t *", object.__basicsize__)
-"""At `id(host) // WORD`: a NumPy array's `data` field, which its stable ABI fixes. `host.ctypes` is far slower."""
-
-
-def address(host: HostArray) -> int:
-    """Where a NumPy array's first element is."""
-    found: int = DATA_POINTERS[id(host) // WORD]
-    return found
 
 
 @functools.lru_cache(maxsize=4096)
@@ -45,6 +35,8 @@ def allocate(shape: Shape, dtype: DType, device: Device) -> arrays.Array:
 
 def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
     """Host data as a NumPy array of a supported dtype. An existing array is neither cast nor copied."""
+    if type(obj) is np.ndarray and obj.dtype in dtypes.resolved:
+        return obj
     if hasattr(obj, "mask") and isinstance(obj, np.ma.MaskedArray):
         raise TypeError("a masked array cannot live on a device: pass its .filled(), and its mask as another array")
     if isinstance(obj, list | tuple) and obj and isinstance(obj[0], arrays.Array):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import storage
+from hal_core.arrays import hosting, storage
 from hal_core.arrays.array import Array
 from hal_core.blas import dispatch, plans
 from hal_core.blas.routines import ROUTINES, Routine
@@ -112,8 +112,8 @@ def entry(name: str) -> Callable[..., Any]:
         "allocate": storage.allocate,
         "borrowed": _borrowed,
         "ndarray": np.ndarray,
-        "pointers": storage.DATA_POINTERS,
-        "word": storage.WORD,
+        "pointers": hosting.DATA_POINTERS,
+        "word": hosting.WORD,
         "general": dispatch.call,
         "known": plans.PLANS[name],
         "overlap": storage.overlap,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from hal_core.arrays.storage import address
+from hal_core.arrays.hosting import address
 from hal_core.errors import BackendError
 from hal_core.gpu.driver import Driver
 from hal_core.plugin.providers import Kind, Memory, Priority, Streams

@@ -8,7 +8,10 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from hal_core import dtypes
+from hal_core.arrays.array import Array
 from hal_core.arrays.layout import SMALL, Shape
 from hal_core.arrays.mirrored import Lease
 from hal_core.compiler.frontend.trace import trace
@@ -39,6 +42,8 @@ class Dispatcher:
         self.roles = argument_rules.roles(function)
         self.signature = inspect.signature(function, follow_wrapped=False)
         self.variants: dict[tuple[Any, ...], list[Variant]] = {}
+        self.recent: dict[tuple[Any, ...], Callable[..., None]] = {}
+        """By a `_guess` at the signature, the fast path that last served it."""
 
     def _given(self, positional: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         positional = [x for x in positional if x is not fastpath.MISSING]
@@ -106,6 +111,17 @@ class Dispatcher:
         return variant, arguments, extents
 
     def launch(self, positional: Sequence[Any], ndrange: Any, group: Any, named: dict[str, Any]) -> None:
+        """Launch what the installed fast path has declined. A program may well alternate between signatures."""
+        guess = (group if type(group) is int else None, *map(_guess, positional))
+        if named or not (fast := self.recent.pop(guess, None)):
+            return self._launch(positional, ndrange, group, named, guess)
+        self.install(fast)
+        fast(*positional, ndrange=ndrange, group=group)  # If it declines too, we are called again and do not find it.
+        self.recent.setdefault(guess, fast)
+
+    def _launch(
+        self, positional: Sequence[Any], ndrange: Any, group: Any, named: dict[str, Any], guess: tuple[Any, ...]
+    ) -> None:
         given = self._given(positional, named)
         variant, arguments, extents = self._prepare(given, ndrange, group)
         leaves = arguments.leaves
@@ -118,6 +134,9 @@ class Dispatcher:
             types = _types(given)
             if types not in variant.fast:
                 variant.fast[types] = fastpath.launcher(variant, given, arguments.forms, leaves, self.launch)
+            if len(self.recent) >= _SIGNATURES_KEPT:
+                self.recent.clear()
+            self.recent[guess] = variant.fast[types]
             self.install(variant.fast[types])
         variant.run(run, leaves)
 
@@ -162,6 +181,16 @@ class Dispatcher:
         extents, sizes = self._geometry((sizes or (256,)) if extents is None else extents, sizes)
         arguments = Arguments.of(self.name, self.roles, self._given(positional, named))
         return entry.backend.compile(self._variant(arguments, None, extents, sizes).program, architecture.lower())
+
+
+def _guess(x: Any) -> Any:
+    """Something cheap and hashable that tends to differ between the arguments of two signatures."""
+    cls = type(x)
+    if cls is Array:
+        return id(x._type or x._classify())
+    if isinstance(x, tuple):
+        return tuple(map(_guess, x))
+    return x if cls in (bool, str, FunctionType) else (x.dtype, x.ndim) if cls is np.ndarray else cls
 
 
 def _types(given: Sequence[Any]) -> tuple[Any, ...]:

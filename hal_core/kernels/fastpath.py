@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.arrays import storage
+from hal_core.arrays import hosting, storage
 from hal_core.arrays.array import Array
 from hal_core.compiler.frontend.trace import ArrayArgument, ScalarArgument
 from hal_core.compiler.frontend.values import same_constant
@@ -77,7 +77,7 @@ class _Writer:
         if isinstance(given, Array):
             self.tests.append(f"type({leaf} := {path}) is Array and ({leaf}._type or {leaf}._classify()) is {kind}")
         else:
-            key = f"{self.name(storage.DATA_POINTERS)}[id({path}) // {storage.WORD}], {path}.shape, {path}.strides"
+            key = f"{self.name(hosting.DATA_POINTERS)}[id({path}) // {hosting.WORD}], {path}.shape, {path}.strides"
             self.tests += [
                 f"type({path}) is {self.name(np.ndarray)} and {path}.dtype is {self.name(array.dtype)}",
                 f"({leaf} := {self.name(storage.Borrower(array))}[{key}]) is not None",

@@ -21,11 +21,13 @@ def assign_kernel(dst: Any, src: Any) -> None:
     dst[global_index()] = value if dst.dtype.kind in ("c", "b") else value.real
 
 
+_BITS = {size: dtypes.named(f"uint{8 * size}") for size in (1, 2, 4, 8)}
+
+
 def _as_bits(array: Array) -> Array:
     """Dtypes of one size then share a kernel, and every NaN keeps its bits."""
-    if array.itemsize > 8:
-        return array
-    return array._view(array.shape, array.strides, dtype=dtypes.named(f"uint{8 * array.itemsize}"))
+    bits = _BITS.get(array._dtype.itemsize)
+    return array if bits is None else array._view(array._shape, array._strides, 0, bits)
 
 
 def fill(dst: Array, value: Any) -> None:

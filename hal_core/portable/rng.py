@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class PortableRng(Rng):
             out = out._view(out.shape, out.strides, dtype=dtypes.named(f"uint{8 * out.itemsize}"))
         function, each, size = getattr(distributions, distribution), 2 if wide else 4, out.size
         upper, start = divmod(counter, 1 << 64)
-        full_key = Key(np.uint64(key), np.uint64(upper))
+        full_key = _key(key, upper)
         if size >= _WHOLE_FROM and _is_aligned(out):
             pairs, rest = divmod(size, 2 * each)
             draw_kernel(out, function, full_key, np.uint64(start), scalars, True, ndrange=pairs)
@@ -59,6 +60,11 @@ class PortableRng(Rng):
                 return
             out, start, size = out[-rest:], start + 2 * pairs, rest
         draw_kernel(out, function, full_key, np.uint64(start), scalars, False, ndrange=-(-size // each))
+
+
+@functools.lru_cache(maxsize=64)
+def _key(key: int, stream: int) -> Key:
+    return Key(np.uint64(key), np.uint64(stream))
 
 
 def _is_aligned(out: Array) -> bool:

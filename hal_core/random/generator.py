@@ -236,7 +236,7 @@ def _dtype(distribution: str, spec: Any, out: Out) -> DType:
 
 
 def _check(out: Array | mirrored.Mirrored | HostArray, shape: Shape | None, device: Device) -> None:
-    if (home := device_of(out)) is not device:
+    if (home := out.device if isinstance(out, Array) else device_of(out)) is not device:
         raise DeviceMismatchError(f"a generator on {device} cannot fill an array on {home}: move it with .to(device)")
     if shape not in (None, out.shape):
         raise ValueError(f"the shape {shape} was asked for, but out has shape {out.shape}")

@@ -54,7 +54,9 @@ class State:
     def advanced(self, blocks: int) -> State:
         if (self.position + blocks) >> 64:
             raise OverflowError(f"this stream has fewer than {blocks} of its 2**64 counters left: spawn another")
-        return State(self.key, self.stream, self.position + blocks, self.spawned)
+        after = object.__new__(State)  # Every draw comes here, and the fields need no second check.
+        vars(after).update(vars(self), position=self.position + blocks)
+        return after
 
     def child(self, index: int) -> State:
         """In binary, `stream + 1` is a 1 and then the Elias gamma code of each ancestor's number, counted from 1.

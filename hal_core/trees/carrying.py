@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import batch, copying, creation, layout, storage
+from hal_core.arrays import batch, copying, creation, hosting, layout, storage
 from hal_core.arrays.array import Array, Exported
 from hal_core.dtypes import DType, HostArray
 from hal_core.runtime.device import Device
@@ -24,7 +24,7 @@ Place: TypeAlias = Device | None
 
 def _address(array: Source) -> int:
     if isinstance(array, np.ndarray):
-        return storage.address(array)
+        return hosting.address(array)
     return array._offset + (array.handle if array.device.origin.dlpack_devices else 0)
 
 
@@ -46,7 +46,7 @@ def _boxes(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[ali
         for k in keys:
             x = sources[k]
             if type(x) is np.ndarray and x.flags.forc and (size := x.nbytes):
-                intervals.append((address := storage.address(x), address + size - 1, k))
+                intervals.append((address := hosting.address(x), address + size - 1, k))
             elif x.size:
                 address, (low, high) = _address(x), layout.span(x.shape, x.strides, 0)
                 intervals.append((address + low, address + high, k))

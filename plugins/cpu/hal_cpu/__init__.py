@@ -25,7 +25,7 @@ def hal_backends() -> Sequence[Backend]:
 def hal_memory(device: hal.Device) -> Memory | None:
     if isinstance(device.origin, RefBackend):
         return device.origin.memory(device)
-    return HostMemory() if device.backend == "cpu" else None
+    return HostMemory(device.info.compute_units) if device.backend == "cpu" else None
 
 
 @hookimpl

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
-from hal_core.plugin import Kind, Memory, assign_host
+from hal_core.plugin import Kind, Memory, assign_host, host_address, view_host
 
 if TYPE_CHECKING:
     from hal_cpu.segments import Segment
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 _ALIGNMENT = 64
 _STAGGER, _STAGGERED_FROM = 17 * _ALIGNMENT, 1 << 20
 """Large blocks would all start at one offset in a page, and equal indices into them would compete in the caches."""
+
+_SHARED_FROM = 2 << 20
+"""The bytes from which `assign_host` has threads share a copy."""
+
+_CAST_BY_KERNEL = 1 << 18
+"""The elements from which a kernel is worth building to cast float16. NumPy does that in software."""
 
 EXTENTS: dict[int, tuple[int, Kind, Segment | None]] = {}
 """By address, the size and kind of every live allocation, and the segment of a shared one."""
@@ -29,8 +35,18 @@ def _segment(size: int) -> Segment:
     return Segment.create(size)
 
 
+def _has_compiler() -> bool:
+    from hal_cpu import toolchain
+
+    try:
+        return bool(toolchain.find())
+    except hal.HalError:
+        return False
+
+
 class HostMemory(Memory):
-    def __init__(self) -> None:
+    def __init__(self, cores: int = 1) -> None:
+        self.cores = cores
         self.blocks: dict[int, NDArray[np.uint8]] = {}
         self.staggers = itertools.cycle(range(0, 16 * _STAGGER, _STAGGER))
 
@@ -51,19 +67,27 @@ class HostMemory(Memory):
         del EXTENTS[handle], self.blocks[handle]
 
     def upload(self, dst: int, offset: int, src: NDArray[np.uint8], stream: int) -> None:
-        ctypes.memmove(dst + offset, src.ctypes.data, src.size)
+        ctypes.memmove(dst + offset, host_address(src), src.size)
 
     def download(self, dst: NDArray[np.uint8], src: int, offset: int, stream: int) -> None:
-        ctypes.memmove(dst.ctypes.data, src + offset, dst.size)
+        ctypes.memmove(host_address(dst), src + offset, dst.size)
 
     def copy(self, dst: int, dst_offset: int, src: int, src_offset: int, size: int, stream: int) -> bool:
+        if size >= _SHARED_FROM and self.cores > 1:
+            return False
         ctypes.memmove(dst + dst_offset, src + src_offset, size)
         return True
 
     def assign(self, dst: hal.Array, src: hal.Array, stream: int) -> bool:
-        assign_host(np.asarray(dst), np.asarray(src))
+        target, source = view_host(dst), view_host(src)
+        if target.size >= _CAST_BY_KERNEL and {target.dtype.char, source.dtype.char} == {"e", "f"} and _has_compiler():
+            return False
+        assign_host(target, source, self.cores)
         return True
 
     def fill(self, dst: hal.Array, value: Any, stream: int) -> bool:
-        np.asarray(dst).fill(value)
+        if (target := view_host(dst)).nbytes < _SHARED_FROM:
+            target.fill(value)
+        else:
+            assign_host(target, np.asarray(value), self.cores)
         return True
