@@ -122,7 +122,9 @@ def main() -> None:
         ("broadcast, 256 MiB", broadcast, [64 << 20], alone, ours),
         (f"allreduce, dict of {LEAVES} x 1 KiB", allreduce, small, flat, ours),
         (f"allreduce, {LEAVES // 2} dicts of 2 x 1 KiB", allreduce, small, nested, ours),
+        (f"allreduce, dict of {LEAVES} x 64 B", allreduce, [16] * LEAVES, flat, ours),
         *[(f"allreduce, dict of {LEAVES} x 1 KiB, NumPy's", allreduce, small, flat, np.array)] * on_host,
+        (f"allreduce, one array of {LEAVES} KiB", allreduce, [sum(small)], alone, ours),
     ]
     if comm.rank == 0:
         library = " ".join(MPI.Get_library_version().split()[:3])

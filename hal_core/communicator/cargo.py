@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hal_core.arrays import copying, foreign, layout, mirrored, storage
 from hal_core.arrays.array import Array
+from hal_core.arrays.hosting import address
 from hal_core.arrays.layout import Shape
-from hal_core.arrays.storage import DATA_POINTERS, WORD
-from hal_core.communicator import packing, plan
+from hal_core.communicator import headers, packing, plan
 from hal_core.communicator.channel import Channel
 from hal_core.communicator.outline import outline_of
 from hal_core.communicator.plan import Call, Member, Parcel
@@ -33,6 +32,9 @@ Flat: TypeAlias = "Array | HostArray"
 _OUR_FORM = operator.attrgetter("_shape", "_strides", "_dtype", "_writable", "_buffer.device")
 _NUMPY_FORM = operator.attrgetter("shape", "strides", "dtype", "flags.writeable")
 _PLAIN_KINDS = {Array, np.ndarray}
+_MANY = 40
+"""From this many NumPy arrays on, it pays to read their headers together."""
+
 _APART = 1 << 44
 """The distance between the made-up addresses of buffers whose handles are opaque."""
 
@@ -40,7 +42,7 @@ _APART = 1 << 44
 class _Seen(NamedTuple):
     """The last leaves of an outline. Our arrays never change in form or place, and one that dies empties `ids`."""
 
-    ids: list[int]
+    ids: bytearray
     watchers: list[weakref.ref[Array]]
     survey: plan.Survey
     addresses: HostArray
@@ -62,7 +64,7 @@ class Cargo:
         self.lease: mirrored.Lease | None = None
         self.devices: set[Device] = set()
         self.flats: list[Flat] = []
-        self.loose: list[tuple[Parcel, Flat]] = []
+        self.loose: list[tuple[Parcel, Flat, packing.Packer]] = []
         """The parcels whose flat array is a copy."""
         recording.refuse("a hal.Communicator's call")
         self.outline, self.nodes = outline_of(tree)
@@ -108,11 +110,10 @@ class Cargo:
         """What the leaves are like, and where they are."""
         leaves, outline = self.leaves, self.outline
         if outline.kinds == {np.ndarray}:
-            addresses = [DATA_POINTERS[id(leaf) // WORD] for leaf in leaves]
-            return plan.survey(outline, list(map(_NUMPY_FORM, leaves))), np.array(addresses, np.int64)
+            return self._survey_of_numpy()
         only_ours = outline.kinds == {Array}
         self._claim(leaves if only_ours else [leaf for leaf in leaves if isinstance(leaf, Array)])
-        ids, last = list(map(id, leaves)), outline.last
+        ids, last = headers.identities(leaves), outline.last
         if last and last.ids == ids:
             return last.survey, last.addresses
         key = [_NUMPY_FORM(leaf) if type(leaf) is np.ndarray else _OUR_FORM(leaf) for leaf in leaves]
@@ -120,6 +121,16 @@ class Cargo:
         if only_ours:
             outline.last = _Seen(ids, [weakref.ref(leaf, lambda _: ids.clear()) for leaf in leaves], *found)
         return found
+
+    def _survey_of_numpy(self) -> tuple[plan.Survey, HostArray]:
+        leaves, outline = self.leaves, self.outline
+        if len(leaves) < _MANY:
+            return plan.survey(outline, list(map(_NUMPY_FORM, leaves))), np.array(self._addresses(), np.int64)
+        (forms, addresses), last = headers.read(leaves), outline.last
+        if not last or last[0] != forms:
+            key = list(map(_NUMPY_FORM, leaves))  # It keeps the dtypes alive, whose addresses are in `forms`.
+            last = outline.last = forms, plan.survey(outline, key), key
+        return last[1], addresses
 
     def _claim(self, arrays: list[Array]) -> None:
         """Order the current streams after all other work on the arrays, and wait for those in host memory."""
@@ -140,19 +151,19 @@ class Cargo:
     def _addresses(self) -> list[int]:
         if all(map(has_addresses, self.devices)):
             return [
-                DATA_POINTERS[id(leaf) // WORD] if type(leaf) is np.ndarray else leaf._buffer.handle + leaf._offset
+                address(leaf) if type(leaf) is np.ndarray else leaf._buffer.handle + leaf._offset
                 for leaf in self.leaves
             ]
         made_up: dict[Buffer, int] = {}
 
-        def address(leaf: Any) -> Any:
+        def place(leaf: Any) -> Any:
             if type(leaf) is np.ndarray:
-                return DATA_POINTERS[id(leaf) // WORD]
+                return address(leaf)
             if has_addresses(leaf.device):
                 return leaf._buffer.handle + leaf._offset
             return made_up.setdefault(leaf._buffer, len(made_up) * _APART) + leaf._offset
 
-        return list(map(address, self.leaves))
+        return list(map(place, self.leaves))
 
     def leaf(self, index: int) -> Flat:
         leaf: Flat = self.leaves[index]
@@ -167,25 +178,20 @@ class Cargo:
             if leaf.flags.aligned:
                 return leaf.reshape(-1)
         flat = empty((parcel.size,), parcel.dtype, parcel.home)
-        self.loose.append((parcel, flat))
+        self.loose.append((parcel, flat, packing.packer(parcel, self.addresses)))
         if self.call.read:
-            self._copy(parcel, flat, inward=True)
+            self._copy(*self.loose[-1], inward=True)
         return flat
 
     def unload(self) -> None:
         """Bring the leaves up to date with the flat arrays."""
-        for parcel, flat in self.loose:
-            self._copy(parcel, flat, inward=False)
+        for each in self.loose:
+            self._copy(*each, inward=False)
 
-    def _copy(self, parcel: Parcel, flat: Flat, inward: bool) -> None:
-        singly: Sequence[Member] = parcel.odd
-        if parcel.plain and isinstance(flat, np.ndarray):
-            packing.on_host(self.channel, parcel, flat, self.addresses[parcel.table[0]], inward)
-        elif parcel.plain and isinstance(flat, Array) and packing.has_one_address_space(flat.device):
-            packing.on_device(parcel, flat, self.addresses[parcel.table[0]], inward)
-        else:
-            singly = parcel.members
-        for member in singly:
+    def _copy(self, parcel: Parcel, flat: Flat, packer: packing.Packer, inward: bool) -> None:
+        if packer:
+            packer.copy(flat, inward)
+        for member in parcel.odd if packer else parcel.members:
             leaf = self.leaf(member.leaf)
             part = portion(flat, member, leaf.shape)
             target, source = (part, leaf) if inward else (leaf, part)

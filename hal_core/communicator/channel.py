@@ -37,7 +37,7 @@ SHORT = 64 << 10
 PATIENCE = 2.0
 """The seconds for which it does wait, to hear of a mismatch."""
 
-_NOTE_TAG, _COPY_TAG, _DATA_TAGS = 0, 1, 32766
+_NOTE_TAG, _DATA_TAGS = 0, 32767
 _HEADER = struct.Struct("<5q")
 """A note's kind, serial number, its sender's count of collective calls, its count of sizes, and its text's length."""
 
@@ -64,7 +64,7 @@ class Offer:
 
 
 def data_tag(serial: int) -> int:
-    return 2 + serial % _DATA_TAGS
+    return 1 + serial % _DATA_TAGS
 
 
 class Channel:
@@ -96,11 +96,6 @@ class Channel:
             raise HalError("this communicator's MPI communicator has been freed, or MPI finalised: make a new one")
         if self.broken is not None:
             raise HalError("an earlier call on this communicator was left half done, so the job cannot go on")
-
-    def copy(self, source: list[Any], target: list[Any]) -> None:
-        """Copy between two of MPI's descriptions of this process's memory."""
-        with self.lock:
-            self.comm.Sendrecv(source, self.rank, _COPY_TAG, target, self.rank, _COPY_TAG)
 
     def agree(self, mine: Manifest, refused: Exception | None) -> Exception | None:
         """Begin a collective call. Returns the error that ends it, if the ranks differ or any has `refused`."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import threading
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import copying
 from hal_core.arrays.array import Array
-from hal_core.communicator.channel import Channel
+from hal_core.communicator.library import mpi
 from hal_core.communicator.plan import Parcel
 from hal_core.dtypes import HostArray
 from hal_core.kernels.kernel import kernel
@@ -18,22 +20,6 @@ from hal_core.runtime.device import Device
 from hal_core.runtime.pool import Buffer
 
 _LANES = 1024
-
-
-def on_host(channel: Channel, parcel: Parcel, flat: HostArray, addresses: HostArray, inward: bool) -> None:
-    """MPI does the copying, from a datatype that lists the arrays."""
-    module, types = channel.mpi, []
-    try:
-        types.append(module.BYTE.Create_hindexed(parcel.lengths, addresses.tolist()).Commit())
-        apart, together = [module.BOTTOM, 1, types[0]], [flat.view(np.uint8), module.BYTE]
-        if parcel.odd:
-            types.append(module.BYTE.Create_hindexed(parcel.lengths, parcel.starts).Commit())
-            together[1:] = 1, types[1]
-        source, target = (apart, together) if inward else (together, apart)
-        channel.copy(source, target)
-    finally:
-        for each in types:
-            each.Free()
 
 
 @kernel(checked=False)
@@ -47,21 +33,77 @@ def _copy_runs(flat: Any, memory: Any, table: Any, inward: Static) -> None:
             memory[outside + k] = flat[inside + k]
 
 
-def has_one_address_space(device: Device) -> bool:
-    """Whether one kernel argument may span many allocations. A wrapper around the launcher might read all of it."""
+_lock = threading.Lock()
+
+
+@functools.cache
+def _alone() -> Any:
+    return mpi().COMM_SELF.Dup()
+
+
+class OnHost:
+    """MPI does the copying, as a gather among one rank, from a datatype that lists the arrays' addresses.
+
+    `MPI_Pack` would do, but MPICH runs that a byte at a time. A second datatype skips the parcel's other members.
+    """
+
+    def __init__(self, parcel: Parcel, addresses: HostArray) -> None:
+        self.types: list[Any] = []
+        self.addresses = addresses.tobytes()
+        leaves, starts, sizes = parcel.table
+        for places in (addresses[leaves], starts) if parcel.odd else (addresses[leaves],):
+            self.types.append(mpi().BYTE.Create_hindexed(sizes.tolist(), places.tolist()).Commit())
+
+    @staticmethod
+    def of(parcel: Parcel, addresses: HostArray) -> OnHost:
+        """The parcel keeps its last one, for as long as the arrays stay where they are."""
+        last: OnHost | None = parcel.packer
+        if last is None or last.addresses != addresses.tobytes():
+            last = parcel.packer = OnHost(parcel, addresses)
+        return last
+
+    def copy(self, flat: Any, inward: bool) -> None:
+        outside, *inside = self.types
+        apart, data = [mpi().BOTTOM, 1, outside], flat.view(np.uint8)
+        together = [data, 1, *inside] if inside else [data, mpi().BYTE]
+        with _lock:
+            _alone().Allgather(*((apart, together) if inward else (together, apart)))
+
+    def __del__(self) -> None:
+        for each in self.types:
+            each.free()  # Unlike `Free`, it does nothing once MPI has ended.
+
+
+class OnDevice:
+    """One launch does the copying, on an array that reaches from the lowest of the arrays to the end of the highest."""
+
+    def __init__(self, device: Device, parcel: Parcel, addresses: HostArray) -> None:
+        word, addresses = parcel.dtype.alignment, addresses[parcel.table[0]]
+        dtype, low = dtypes.named(f"uint{8 * word}"), int(addresses.min())
+        table = parcel.table // word
+        table[0] = (addresses - low) // word
+        span = int((table[0] + table[2]).max())
+        self.memory = Array(Buffer(device, low, 0, "device", device._queue(), None), dtype, (span,), (word,))
+        self.table = copying.duplicate(table, dtypes.named("int64"), device)
+
+    def copy(self, flat: Any, inward: bool) -> None:
+        memory = self.memory
+        words = flat._view((flat.nbytes // memory.itemsize,), memory.strides, dtype=memory.dtype)
+        _copy_runs(words, memory, self.table, inward, ndrange=(self.table.shape[1], _LANES))
+
+
+Packer: TypeAlias = OnHost | OnDevice | None
+
+
+def packer(parcel: Parcel, addresses: HostArray) -> Packer:
+    """What copies a parcel's plain members, given the addresses of all leaves. None if each needs its own copy."""
+    if not parcel.plain:
+        return None
+    if parcel.home is None:
+        return OnHost.of(parcel, addresses)
     from hal_core.gpu.launcher import GpuLauncher
 
-    return isinstance(device.provider("hal_launcher", required=False), GpuLauncher)
-
-
-def on_device(parcel: Parcel, flat: Array, addresses: HostArray, inward: bool) -> None:
-    """One launch, on an array that reaches from the lowest of the arrays to the end of the highest."""
-    device, word = flat.device, parcel.dtype.alignment
-    dtype, low = dtypes.named(f"uint{8 * word}"), int(addresses.min())
-    table = parcel.table // word
-    table[0] = (addresses - low) // word
-    span = int((table[0] + table[2]).max())
-    memory = Array(Buffer(device, low, 0, "device", device._queue(), None), dtype, (span,), (word,))
-    words = flat._view((flat.nbytes // word,), (word,), dtype=dtype)
-    runs = copying.duplicate(table, dtypes.named("int64"), device)
-    _copy_runs(words, memory, runs, inward, ndrange=(len(addresses), _LANES))
+    # Only there may one argument span many allocations. A wrapper around the launcher might read all of it.
+    if isinstance(parcel.home.provider("hal_launcher", required=False), GpuLauncher):
+        return OnDevice(parcel.home, parcel, addresses)
+    return None

@@ -65,7 +65,8 @@ class Parcel:
             (self.plain if plain else self.odd).append(member)
         self.table = np.array(self.plain, np.int64).reshape(-1, 3).T * [[1], [dtype.itemsize], [dtype.itemsize]]
         """Of the plain members: a row of leaves, and rows of their starts and sizes in bytes."""
-        self.starts, self.lengths = self.table[1:].tolist()
+        self.packer: Any = None
+        """For `packing`."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from hal_core.communicator.cargo import Cargo, Flat
 from hal_core.communicator.channel import PIECE
 from hal_core.communicator.library import mpi
 from hal_core.dtypes import DType, HostArray
-from hal_core.runtime import chunks
 from hal_core.runtime.device import Device
 
 Exchange = Callable[[Any], object]

@@ -186,6 +186,34 @@ def tied_leaves_reduce_once(device):
 
 
 @scenario(True)
+def many_leaves_that_change_between_calls(device):
+    def check(tree):
+        before = [np.array(hal.asarray(leaf).numpy()) for leaf in tree]
+        for leaf, values in zip(comm.allreduce(tree), before, strict=True):
+            equal(leaf, SIZE * values)
+
+    def fresh(k):
+        return put(data(0, (2, 3, 2)[: k % 4], seed=k), device)
+
+    tree = list(map(fresh, range(50)))
+    check(tree)
+    check(tree)
+    tree[7] = None  # The next array may take this one's id, or its memory.
+    tree[7] = fresh(3)
+    check(tree)
+    tree[7] = tree[7].T if RANK else tree[7].T.copy()  # The same shape and address, with other strides.
+    check(tree)
+    if device == "numpy":  # NumPy's arrays can change in place.
+        tree[2].shape, tree[6].dtype = (3, 2), np.int32
+        check(tree)
+        tree[49].flags.writeable = False
+    else:
+        tree[49].free()
+    with raises(ValueError, "tree[49]"):
+        comm.allreduce(tree)
+
+
+@scenario(True)
 def arrays_of_several_pieces(device):
     n = PIECE // 4 + 5
     ramp = np.arange(n) % 251
