@@ -18,6 +18,9 @@ from hal_cpu import toolchain, vectormath
 _WORK_A_THREAD = 60_000
 """In the units of `HostSource.cost`: a few microseconds. Less than that is not worth waking a thread for."""
 
+_BRIEF = 10e-6
+"""The same in seconds, for work whose cost is not known beforehand."""
+
 _TURNS_A_THREAD = 16
 _SHORT_ROW, _MANY_ROWS = 8, 4096
 
@@ -27,23 +30,57 @@ _SHORT_ROW, _MANY_ROWS = 8, 4096
 _ENTRY = """
 static __thread u64 hal_kept[{words}];
 
+static void hal_turn(const hal_params *p, u64 *report, i64 turn, i64 turns) {{
+  const i64 each = p->launch[1] / turns, extra = p->launch[1] % turns;
+  const i64 first = turn * each + (turn < extra ? turn : extra);
+  hal_groups(p, report, first, first + each + (turn < extra));
+}}
+{share}
 u64 *hal_run(const hal_params *p) {{
   u64 report[{words}];
   report[0] = report[1] = report[2] = report[3] = report[4] = 0;
-  const i64 groups = p->launch[1], turns = p->launch[2] * {turns} < groups ? p->launch[2] * {turns} : groups;
-  if (p->launch[2] == 1) {{
-    hal_groups(p, report, 0, groups);
-  }} else {{
-    const i64 each = groups / turns, extra = groups % turns;
-#pragma omp parallel for num_threads(p->launch[3]) schedule({schedule})
-    for (i64 turn = 0; turn < turns; ++turn) {{
-      const i64 first = turn * each + (turn < extra ? turn : extra);
-      hal_groups(p, report, first, first + each + (turn < extra));
-    }}
-  }}
+  if (p->launch[2] == 1) hal_groups(p, report, 0, p->launch[1]);
+  else hal_share(p, report);
   if (!report[0] && !p->log) return 0;
   __builtin_memcpy(hal_kept, report, sizeof report);
   return hal_kept;
+}}
+"""
+
+# Work of a known cost keeps each thread on the same data from launch to launch.
+_EVENLY = """
+static void hal_share(const hal_params *p, u64 *report) {
+#pragma omp parallel for num_threads(p->launch[3]) schedule(static)
+  for (i64 turn = 0; turn < p->launch[2]; ++turn) hal_turn(p, report, turn, p->launch[2]);
+}
+"""
+
+# Other work is timed. After a brief launch, one that is no larger calls on the team only once it has run for long.
+_ON_DEMAND = f"""
+#ifdef _OPENMP
+double omp_get_wtime(void);
+#else
+#define omp_get_wtime() 0.0
+#endif
+static __thread i64 hal_brief;
+
+static void hal_share(const hal_params *p, u64 *report) {{
+  const i64 size = p->launch[0] * p->launch[1], most = p->launch[2] * {_TURNS_A_THREAD};
+  const i64 turns = most < p->launch[1] ? most : p->launch[1];
+  i64 done = 0;
+  double busy = 0;
+  if (size <= hal_brief) {{
+    for (const double start = omp_get_wtime(); done < turns && busy < {_BRIEF}; busy = omp_get_wtime() - start)
+      hal_turn(p, report, done++, turns);
+    if (done == turns) return;
+  }}
+#pragma omp parallel for num_threads(p->launch[3]) schedule(dynamic) reduction(+ : busy)
+  for (i64 turn = done; turn < turns; ++turn) {{
+    const double start = omp_get_wtime();
+    hal_turn(p, report, turn, turns);
+    busy += omp_get_wtime() - start;
+  }}
+  hal_brief = busy < {_BRIEF} ? size : size <= hal_brief ? 0 : hal_brief;
 }}
 """
 
@@ -65,10 +102,7 @@ def _callable(symbol: Any) -> Callable[[bytes], int]:
 def generate(program: Program, row: int = 0) -> tuple[HostSource, str]:
     """The kernel's code, and the whole C file."""
     source = host_source(program, functions=vectormath.functions(program), row=row)
-    even = math.isfinite(source.cost)  # Even work keeps each thread on the same data from launch to launch.
-    entry = _ENTRY.format(
-        words=REPORT_WORDS, turns=1 if even else _TURNS_A_THREAD, schedule="static" if even else "dynamic"
-    )
+    entry = _ENTRY.format(words=REPORT_WORDS, share=_EVENLY if math.isfinite(source.cost) else _ON_DEMAND)
     return source, source.text + entry
 
 
