@@ -91,8 +91,9 @@ class _Taken(Loan):
         managed = _managed(capsule)
         if isinstance(managed, _Versioned) and managed.version[0] != 1:
             raise BufferError(f"this array is in DLPack {managed.version[0]}, and hal-core reads version 1")
-        self.managed = managed
-        _rename(capsule, _NAMES[_name(capsule)])
+        used = _NAMES[_name(capsule)]
+        self.managed = managed  # No call may come before the next, or Ctrl-C could leave the tensor with two owners.
+        _rename(capsule, used)
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if hasattr(self, "managed") and not finalizing() and self.managed.deleter:
