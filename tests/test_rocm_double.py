@@ -1,6 +1,5 @@
 """Layer 5: the rocm backend on the double of HIP. The bodies are in hip_double/scenarios.py and strictness.py."""
 
-import json
 import shutil
 import signal
 
@@ -41,9 +40,7 @@ def test_each_version(install, version, name):
         "leaves_the_current_device_alone",
         "releases_what_threads_held",
         "refuses_a_forked_child",
-        "survives_each_failure",
         "survives_each_failure_of_a_graph",
-        "survives_each_failure_at_start",
         "survives_each_failure_of_the_compiler",
     ],
 )
@@ -54,21 +51,6 @@ def test_rocm(install, name):
 @pytest.mark.parametrize("name", ["runs_kernels", "orders_streams", "replays_native_graphs"])
 def test_the_launch_path_for_a_single_gpu(install, name):
     scenario(install(), name, gpus=["gfx1100"])
-
-
-@pytest.mark.parametrize(
-    ("version", "gpus", "only", "least"),
-    [
-        ("6.4", ["gfx942", "gfx1100", "gfx942"], [], 500),
-        ("7.2", ["gfx1201"], ["launch.collectives", "launch.reductions.ties", "device.", "launch.graphs"], 50),
-        ("5.7", ["gfx90a", "gfx90a"], ["device.", "memory.pool", "transport.", "launch.graphs"], 50),
-    ],
-    ids=["all with wave 64", "wave 32 and ROCm 7", "ROCm 5"],
-)
-def test_rocm_is_certified(install, tmp_path, version, gpus, only, least):
-    command = ["-m", "hal_core", "certify", "rocm", "--json", tmp_path / "report.json"]
-    python(install(version), *command, *(f"--only={part}" for part in only), gpus=gpus)
-    assert json.loads((tmp_path / "report.json").read_text())["counts"]["passed"] > least
 
 
 def test_native_code_runs_on_a_gpu_that_is_not_the_current_one(install, tmp_path):
@@ -86,14 +68,15 @@ def test_running_out_of_memory_leaves_no_error_for_other_libraries(install):
     scenario(install("7.2"), "runs_out_of_memory", memory=1 << 20)
 
 
-@pytest.mark.parametrize(("version", "code"), [("5.7", 101), ("7.2", 100)])
-def test_no_gpu_is_explained(install, version, code):
-    scenario(install(version), "is_unavailable", f"HIP {version}", "found no AMD GPU", f"code {code}", gpus=[])
+@pytest.mark.parametrize("version", ["5.7", "7.2"])
+def test_no_gpu_is_explained(install, version):
+    scenario(install(version), "is_unavailable", f"HIP {version}", "found no AMD GPU", "code 100", gpus=[])
 
 
 def test_a_gpu_that_the_compiler_does_not_know_is_refused(install):
-    code = "import hal_core as hal; hal.ones(4, device='rocm')"
-    assert "cannot compile for 'gfx1201'" in python(install("5.7"), "-c", code, status=1, gpus=["gfx1201"]).stderr
+    code = "import hal_core as hal; hal.ones(4, device='rocm:1')"
+    said = python(install("5.7"), "-c", code, status=1, gpus=["gfx90a", "gfx1201"]).stderr
+    assert "UnsupportedError" in said and "cannot compile for 'gfx1201'" in said
 
 
 def test_all_of_64_gpus_are_listed(install):

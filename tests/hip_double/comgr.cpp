@@ -2,6 +2,8 @@
 #include <cstddef>
 #include <iterator>
 
+#include "control.h"
+
 #define TARGET(name) "amdgcn-amd-amdhsa--" name
 static const char *const targets[] = {
     TARGET("gfx906"), TARGET("gfx90a"), TARGET("gfx942"), TARGET("gfx1030"), TARGET("gfx1100"),
@@ -10,12 +12,15 @@ static const char *const targets[] = {
 #endif
 };
 
+extern "C" const char *double_target(size_t index) { return index < std::size(targets) ? targets[index] : nullptr; }
+
 extern "C" int amd_comgr_get_isa_count(size_t *count) {
+    if (double_should_fail(__func__)) return 1;
     *count = std::size(targets);
     return 0;
 }
 
 extern "C" int amd_comgr_get_isa_name(size_t index, const char **name) {
-    *name = index < std::size(targets) ? targets[index] : nullptr;
-    return *name ? 0 : 2;
+    if (double_should_fail(__func__)) return 1;
+    return (*name = double_target(index)) ? 0 : 2;
 }

@@ -1,7 +1,7 @@
 // What the double's libraries share with each other and with tests: injected failures, misuse and live objects.
 #pragma once
 
-enum Resource { STREAMS, EVENTS, MODULES, ALLOCATIONS, PROGRAMS, GRAPHS, RESOURCES };
+enum Resource { STREAMS, EVENTS, MODULES, ALLOCATIONS, PROGRAMS, GRAPHS, HANDLES, GENERATORS, RESOURCES };
 
 extern "C" {
 bool double_should_fail(const char *call);

@@ -26,8 +26,13 @@ def misuses() -> int:
 
 def live() -> dict[str, int]:
     """How many objects of each kind exist."""
-    kinds = ("streams", "events", "modules", "allocations", "programs", "graphs")
+    kinds = ("streams", "events", "modules", "allocations", "programs", "graphs", "handles", "generators")
     return {kind: _control.double_live(index) for index, kind in enumerate(kinds)}
+
+
+def hsa_starts() -> int:
+    """How often `hsa_init` has succeeded."""
+    return ctypes.CDLL(str(_ROOT / "lib/libhsa-runtime64.so.1")).double_hsa_starts()
 
 
 def runtime() -> ctypes.CDLL:

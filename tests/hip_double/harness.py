@@ -12,6 +12,18 @@ from ..vendor.sdks import lacking, rocm_headers
 from . import SOURCES, build, environment, why_unavailable
 
 
+def once(folder, fill):
+    """A folder, which one of the processes that ask for it fills, while the others wait."""
+    with open(f"{folder}.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := folder / "done").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill()
+            done.touch()
+    return folder
+
+
 @pytest.fixture(scope="session")
 def install(tmp_path_factory, request):
     """Gives the root of a version's install. All of a run's workers share the installs and the kernels they build."""
@@ -23,13 +35,9 @@ def install(tmp_path_factory, request):
 
     def install(version="6.4", on_headers=True):
         root = folder / f"{version}{'' if on_headers else '-bare'}"
-        with open(f"{root}.lock", "a+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (done := root / "built").exists():
-                shutil.rmtree(root, ignore_errors=True)
-                build(root, version, rocm_headers(version) if on_headers else None, folder / "kernels")
-                done.touch()
-        return root
+        return once(
+            root, lambda: build(root, version, rocm_headers(version) if on_headers else None, folder / "kernels")
+        )
 
     return install
 

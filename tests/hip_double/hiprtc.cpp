@@ -23,9 +23,8 @@ struct _hiprtcProgram { string source, log, code; };
 static bool knows(const string &architecture) {
     void *comgr = dlopen(DOUBLE_COMGR, RTLD_LAZY);  // By bare name, as the real one does.
     if (!comgr) crash("comgr is not loaded, nor on the loader's path");
-    auto isa_name = (int (*)(size_t, const char **))dlsym(comgr, "amd_comgr_get_isa_name");
-    const char *name;
-    for (size_t index = 0; !isa_name(index, &name); index++)
+    auto target = (const char *(*)(size_t))dlsym(comgr, "double_target");
+    for (size_t index = 0; const char *name = target(index); index++)
         if (architecture == strstr(name, "--") + 2) return !strstr(name, "generic");
     return false;
 }

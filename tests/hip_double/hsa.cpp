@@ -113,7 +113,7 @@ extern "C" hsa_status_t hsa_status_string(hsa_status_t, const char **words) {
 
 API(hsa_init, (),
     if (!*getenv("HIP_DOUBLE_GPUS")) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
-    usleep(20000);  // Long enough for other threads to arrive.
+    usleep(5000);  // Long enough for other threads to arrive.
     starts++;
     starter = getpid())
 

@@ -6,13 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include "api.h"
 #include "control.h"
 #include "work.h"
-
-#ifndef DOUBLE_ON_AMD_HEADERS
-extern "C" hipError_t hipGetDevice(int *);
-#endif
 
 namespace {
 
@@ -35,8 +30,8 @@ thread_local const char *call;
 #define REQUIRE(condition, status, what) if (!(condition)) return double_misuse(call, what), int(status)
 
 template <class Body> int with(const char *name, uintptr_t which, Body body) {
-    int gpu;
-    if (double_should_fail(call = name) || hipGetDevice(&gpu)) return INTERNAL_ERROR;
+    int gpu = double_current_device();
+    if (double_should_fail(call = name)) return INTERNAL_ERROR;
     std::lock_guard guard(lock);
     REQUIRE(handles.count(which), INVALID_HANDLE, "not a live handle");
     REQUIRE(handles[which].gpu == gpu, INVALID_HANDLE, "a handle of another device");
@@ -115,19 +110,19 @@ using Z = std::complex<double>;
         return with(__func__, which, [&](Handle &h) -> int { __VA_ARGS__; }); \
     }
 
-extern "C" long double_blas_handles() { return handles.size(); }
 extern "C" const char *rocblas_status_to_string(int) { return "a double's status"; }
 
 extern "C" int rocblas_create_handle(uintptr_t *which) {
     static uintptr_t next;
-    int gpu;
-    if (double_should_fail(__func__) || hipGetDevice(&gpu)) return INTERNAL_ERROR;
+    int gpu = double_current_device();
+    if (double_should_fail(__func__)) return INTERNAL_ERROR;
     std::lock_guard guard(lock);
     handles[*which = next += 16] = {gpu};
+    double_count(HANDLES, 1);
     return SUCCESS;
 }
 extern "C" int rocblas_destroy_handle(uintptr_t which) {
-    return with(__func__, which, [&](Handle &) -> int { return handles.erase(which), SUCCESS; });
+    return with(__func__, which, [&](Handle &) -> int { return handles.erase(which), double_count(HANDLES, -1), SUCCESS; });
 }
 
 API(set_stream, (void *stream),

@@ -19,6 +19,10 @@ def rocblas():
     return ctypes.CDLL(str(next(Path(os.environ["HAL_ROCM_PATH"]).glob("lib/librocblas.so.?"))))
 
 
+def handles():
+    return control.live()["handles"]
+
+
 def status():
     return next(backend for backend in hal.backends() if backend.name == "rocm").libraries["rocBLAS"]
 
@@ -46,7 +50,7 @@ def uses_views_in_place_and_never_waits():
 
 
 def releases_handles():
-    device, handles = hal.device("rocm:1"), rocblas().double_blas_handles
+    device = hal.device("rocm:1")
     x, stream = hal.array([1.0], device=device), hal.Stream(device)
 
     def work():
@@ -78,7 +82,7 @@ def survives_each_failure():
                 blas.scal(3, x)
             assert blas.scal(2, x).item() == 2 * before
         device.synchronize()
-        assert rocblas().double_blas_handles() == 0
+        assert handles() == 0
 
 
 def is_missing():

@@ -1,17 +1,13 @@
 // The double of rocRAND. Its numbers are not the real one's. They reach the device through the double of HIP, which
 // so checks the stream, the current device and the bounds.
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <mutex>
 #include <random>
 
-#include "api.h"
 #include "control.h"
-
-#ifndef DOUBLE_ON_AMD_HEADERS
-extern "C" hipError_t hipGetDevice(int *);
-extern "C" hipError_t hipMemcpyAsync(void *, const void *, size_t, hipMemcpyKind, hipStream_t);
-#endif
+#include "work.h"
 
 namespace {
 
@@ -19,7 +15,7 @@ enum { SUCCESS, NOT_CREATED = 101, TYPE_ERROR = 103, LAUNCH_FAILURE = 107, INTER
 
 struct Generator {
     int gpu;
-    hipStream_t stream;
+    void *stream;
     std::mt19937_64 engine;
 };
 
@@ -28,8 +24,8 @@ auto &generators = *new std::map<uintptr_t, Generator>;
 auto &lock = *new std::mutex;
 
 template <class Body> int with(const char *call, uintptr_t handle, Body body) {
-    int gpu;
-    if (double_should_fail(call) || hipGetDevice(&gpu)) return INTERNAL_ERROR;
+    int gpu = double_current_device();
+    if (double_should_fail(call)) return INTERNAL_ERROR;
     std::lock_guard guard(lock);
     auto found = generators.find(handle);
     if (found == generators.end()) return double_misuse(call, "not a live generator"), NOT_CREATED;
@@ -39,10 +35,10 @@ template <class Body> int with(const char *call, uintptr_t handle, Body body) {
 
 template <class T, class Draw> int generate(const char *call, uintptr_t handle, T *out, size_t n, Draw draw) {
     return with(call, handle, [&](Generator &generator) {
-        T *values = new T[n];  // Kept for good, since the copy runs late.
-        for (size_t k = 0; k < n; k++) values[k] = draw(generator.engine);
-        hipError_t status = hipMemcpyAsync(out, values, n * sizeof(T), hipMemcpyDefault, generator.stream);
-        return status ? LAUNCH_FAILURE : SUCCESS;
+        std::vector<T> values(n);
+        for (T &value : values) value = draw(generator.engine);
+        auto store = [=] { std::copy(values.begin(), values.end(), out); };
+        return double_enqueue(call, generator.stream, {{out, n * sizeof(T)}}, store) ? LAUNCH_FAILURE : SUCCESS;
     });
 }
 
@@ -52,24 +48,23 @@ double uniform(std::mt19937_64 &engine) { return (engine() % 1024 + 1) / 1024.0;
 }  // namespace
 
 extern "C" {
-long double_generators() { return generators.size(); }
-
 int rocrand_create_generator(uintptr_t *handle, int type) {
     static uintptr_t next;
-    int gpu;
-    if (double_should_fail(__func__) || hipGetDevice(&gpu)) return INTERNAL_ERROR;
+    int gpu = double_current_device();
+    if (double_should_fail(__func__)) return INTERNAL_ERROR;
     if (type != PHILOX) return double_misuse(__func__, "a type that the double lacks"), TYPE_ERROR;
     std::lock_guard guard(lock);
     generators[*handle = next += 16] = {gpu};
+    double_count(GENERATORS, 1);
     return SUCCESS;
 }
 int rocrand_destroy_generator(uintptr_t handle) {
-    return with(__func__, handle, [&](Generator &) { return generators.erase(handle), SUCCESS; });
+    return with(__func__, handle, [&](Generator &) { return generators.erase(handle), double_count(GENERATORS, -1), SUCCESS; });
 }
 int rocrand_set_seed(uintptr_t handle, unsigned long long seed) {
     return with(__func__, handle, [&](Generator &generator) { return generator.engine.seed(seed), SUCCESS; });
 }
-int rocrand_set_stream(uintptr_t handle, hipStream_t stream) {
+int rocrand_set_stream(uintptr_t handle, void *stream) {
     return with(__func__, handle, [&](Generator &generator) { return generator.stream = stream, SUCCESS; });
 }
 int rocrand_generate(uintptr_t handle, unsigned *out, size_t n) {

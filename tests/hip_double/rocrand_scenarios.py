@@ -1,7 +1,6 @@
 """What tests/test_rocrand_double.py runs, each in a process of its own: `python rocrand_scenarios.py NAME`."""
 
 import copy
-import ctypes
 import gc
 import os
 import pickle
@@ -16,7 +15,7 @@ from hal_core import conformance
 
 
 def generators():
-    return ctypes.CDLL(os.path.join(os.environ["HAL_ROCM_PATH"], "lib/librocrand.so.1")).double_generators()
+    return control.live()["generators"]
 
 
 def vendor(device="rocm:1"):

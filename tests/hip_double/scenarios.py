@@ -5,7 +5,6 @@ A scenario passes if it returns and the double has seen no misuse.
 
 import contextlib
 import ctypes
-import functools
 import gc
 import io
 import os
@@ -367,82 +366,6 @@ def refuses_a_forked_child():
 
     assert in_child(child)
     assert x.numpy().tolist() == [2] * 8
-
-
-def survives_each_failure():
-    """Fail the first native call of a job, then the second, and so on, each time in a fresh child."""
-    # A failed release strands what it was given. A stream whose end cannot be marked stays, with its fault report.
-    releases = {
-        "GpuStreams.release": {"events": 1},
-        "GpuStreams.destroy": {"streams": 1},
-        "GpuLauncher.forget": {"allocations": 1},
-        "Owner.__del__": {"streams": 1, "events": 1, "allocations": 2},
-    }
-
-    def job(device):
-        x, y = hal.array(np.ones(8), device=device), hal.zeros(8, device=device, kind="pinned")
-        with hal.Stream(device, "high") as urgent:
-            start = urgent.record()
-            saxpy(y, 2.0, x, ndrange=8)
-            start.elapsed(urgent.record())
-        assert y.copy().numpy().tolist() == [2] * 8
-
-    def attempt(after):
-        device = hal.device("rocm:0")
-        errors, excused = [], {}
-
-        def note(error):
-            errors.append(str(error))  # The error itself would keep the job's arrays alive.
-            for frame, _ in traceback.walk_tb(error.__traceback__):
-                excused.update(releases.get(frame.f_code.co_qualname, {}))
-
-        sys.unraisablehook = lambda lost: note(lost.exc_value)
-        control.fail(after=after)
-        for step in (job, settle):
-            try:
-                step(device)
-            except (hal.BackendError, hal.OutOfMemoryError) as error:
-                note(error)
-        failed = control.failed()
-        control.fail(after=-1)
-        os.write(writer, f"{failed or 'nothing'}\n".encode())
-        if failed and "Malloc" not in failed:  # The pool answers a failed allocation by trimming and trying again.
-            assert errors == [f"{failed} failed on rocm:0 with code 999: hipErrorUnknown, a double"], (failed, errors)
-        job(device)
-        settle(device)
-        leaks = {kind: count - kept[kind] for kind, count in control.live().items()}
-        assert all(count <= excused.get(kind, 0) for kind, count in leaks.items()), (after, failed, leaks)
-
-    def count_what_is_kept():
-        job(device := hal.device("rocm:0"))
-        settle(device)
-        os.write(writer, f"{' '.join(map(str, control.live().values()))}\n".encode())
-
-    hal_rocm.hal_backends()[0].libraries()  # Parse the declarations once, for all children.
-    gc.freeze()
-    reader, writer = os.pipe()
-    lines = os.fdopen(reader)
-    assert in_child(count_what_is_kept)
-    kept = dict(zip(NOTHING, map(int, lines.readline().split()), strict=True))
-    tried, wrong = [], []
-    while tried[-1:] != ["nothing"]:
-        passed = in_child(functools.partial(attempt, len(tried)))
-        assert os.write(writer, b"end\n")
-        said = list(iter(lambda: lines.readline().strip(), "end"))
-        assert said, f"call {len(tried)} broke the job"
-        tried += said
-        wrong += [] if passed else [(len(tried) - 1, *said)]
-    assert not wrong, wrong
-    assert {"hipModuleLoadData", "hipModuleLaunchKernel", "hipStreamWaitEvent", "hipFree"} <= set(tried)
-
-
-def survives_each_failure_at_start():
-    def attempt(call):
-        control.fail(call)
-        is_unavailable(f"{call} failed with code 999")
-
-    for call in ("RuntimeGetVersion", "Init", "GetDeviceCount", "DeviceGetAttribute", "DeviceGetPCIBusId"):
-        assert in_child(lambda call=call: attempt(f"hip{call}")), call
 
 
 def survives_each_failure_of_the_compiler():

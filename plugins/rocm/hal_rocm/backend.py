@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 import warnings
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from hal_core import BackendError, DeviceUnavailableError
 from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
@@ -14,6 +16,7 @@ from hal_core.plugin import Blas, DeviceInfo, Rng, capabilities, hookimpl
 
 if TYPE_CHECKING:
     from hal_core import Device
+    from hal_rocm.driver import HipDriver
     from hal_rocm.toolchain import Hiprtc
 
 
@@ -21,6 +24,7 @@ class RocmBackend(GpuBackend):
     name = "rocm"
     dlpack_devices = (10,)
     priority = 20
+    driver: HipDriver
     _architectures: Sequence[str] = ()
     """Those of the GPUs, once the runtime has started and has a compiler."""
 
@@ -90,6 +94,14 @@ class RocmBackend(GpuBackend):
         self._architectures = sorted({info.architecture for info in infos})
         if infos and not any(architecture in known for architecture in self._architectures):
             raise DeviceUnavailableError(self._why_no_compiler(self._architectures[0]))
+        return self._with_partitions(infos)
+
+    def _with_partitions(self, infos: Sequence[DeviceInfo]) -> Sequence[DeviceInfo]:
+        """Where HIP may give all partitions of an MI300 one PCI address, take each one's own from HSA."""
+        if not self.driver.numbers_partitions and any(info.architecture.startswith("gfx94") for info in infos):
+            with contextlib.suppress(DeviceUnavailableError):  # The devices work without HSA's view of them.
+                places = {index: agent.pci_address for index, agent in self.fabric().agents()}
+                return [dataclasses.replace(info, pci_address=places[index]) for index, info in enumerate(infos)]
         return infos
 
     def _why_no_compiler(self, architecture: str) -> str | None:
@@ -107,7 +119,6 @@ class RocmBackend(GpuBackend):
             return None
 
     def open_fabric(self) -> Fabric:
-        from hal_rocm.driver import HipDriver
         from hal_rocm.fabric import HsaFabric
         from hal_rocm.hsa import HsaRuntime
 
@@ -115,7 +126,7 @@ class RocmBackend(GpuBackend):
             return self._context(index).call(*call)
 
         try:
-            return HsaFabric(HsaRuntime(self._hsa), cast(HipDriver, self.driver), self.devices(), on_device)
+            return HsaFabric(HsaRuntime(self._hsa), self.driver, super().devices(), on_device)
         except BackendError as error:
             raise DeviceUnavailableError(f"{self._hsa.path} cannot describe the machine: {error}") from None
 

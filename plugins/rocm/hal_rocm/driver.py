@@ -83,7 +83,7 @@ class HipDriver(EventKeeper):
             api.call("hipInit", 0)
             self.count = api.get("hipGetDeviceCount", "int")
         except BackendError as error:
-            if error.code not in (Hip.hipErrorNoDevice, Hip.hipErrorInvalidDevice):  # 5.7 gives the second.
+            if error.code not in (Hip.hipErrorNoDevice, Hip.hipErrorInvalidDevice):  # 5.7 may give either.
                 raise
             raise DeviceUnavailableError(f"{what} found no AMD GPU ({error}): {why_no_device()}") from None
 
@@ -148,8 +148,15 @@ class HipDriver(EventKeeper):
         kind = "managed" if found.isManaged else "pinned" if found.hostPointer else "device"
         size = api.ffi.new("size_t *")
         base = api.get("hipMemGetAddressRange", "uintptr_t", size, address)
-        whole = (base, size[0]) if 0 <= address - base < size[0] else ()  # Registered host memory gets a null base.
-        return Located(kind, found.device, *whole)
+        if base:
+            return Located(kind, found.device, base, size[0])
+        # Registered host memory has no base. Nor has what others got from HSA, which HIP takes for device 0's.
+        return None if kind == "device" else Located(kind, found.device)
+
+    def close_memory(self, address: int) -> None:
+        if self.version < (6, 2):  # Later ones wait, as hipFree does, for streams that we lent the memory to.
+            self.api.call("hipDeviceSynchronize")
+        super().close_memory(address)
 
     def copy(self, dst: int, src: int, size: int, stream: int) -> None:
         self.api.call("hipMemcpyAsync", dst, src, size, Hip.hipMemcpyDefault, stream)
@@ -159,7 +166,7 @@ class HipDriver(EventKeeper):
         return min(size, limit) if size > 0 else limit
 
     def destroy_graph(self, graph: int) -> None:
-        if self.version < (6, 4):  # Only from then on is each queued launch sure to hold on to its graph.
+        if self.version < (6, 2):  # Later ones keep a graph for its queued launches, and spoil captures if they wait.
             self.api.call("hipDeviceSynchronize")
         super().destroy_graph(graph)
 

@@ -33,6 +33,8 @@ API(hipMemsetAsync, (void *dst, int value, size_t size, hipStream_t handle),
     REQUIRE(owner(dst) == current || owner(dst) == HOST, hipErrorInvalidValue, "memory of another device");
     enqueue_on_memory(stream, {dst}, HOST, [=] { memset(dst, value, size); }))
 
+extern "C" int double_current_device() { return current; }
+
 extern "C" int double_enqueue(const char *name, void *handle, vector<Bytes> used, std::function<void()> work) {
     std::lock_guard guard(all.lock);
     call = name;

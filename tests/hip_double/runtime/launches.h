@@ -121,7 +121,7 @@ API(hipGraphLaunch, (hipGraphExec_t which, hipStream_t handle),
 
 API(hipGraphExecDestroy, (hipGraphExec_t handle),
     FIND(executable, all.executables, handle);
-    // From 6.4 each launch holds on to its graph.
+    // From 6.2 each launch holds on to its graph.
     REQUIRE(DOUBLE_MAJOR >= 6 || !executable->users.any(), hipErrorInvalidValue, "a graph whose launches are still queued");
     all.executables.live.erase(handle);
     double_count(GRAPHS, -1))

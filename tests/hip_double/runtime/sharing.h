@@ -20,15 +20,15 @@ struct Token {
 };
 static_assert(sizeof(Token) <= sizeof(hipIpcMemHandle_t));
 
-// Memory of the host that hipHostRegister has locked: its sizes, by its start.
-auto &registered = *new std::map<char *, size_t>;
+// What other libraries have locked with hipHostRegister, or have had from HSA behind HIP's back.
+auto &foreign = *new vector<Owned>;
 
 // Unlike `memory::find`, this leaves out the address just past the end.
 const memory::Allocation *around(const void *address) { return memory::find(address, 1); }
 
 Owned owned(const void *address) {
-    for (auto [base, size] : registered)
-        if (size_t((const char *)address - base) < size) return {Owned::LOCKED, base, size, -1};
+    for (const Owned &other : foreign)
+        if (size_t((const char *)address - other.base) < other.size) return other;
     const memory::Allocation *found = around(address);
     if (!found) return {};
     if (found->kind == memory::OPENED) return {Owned::OPENED, found->base, found->size, found->card};
@@ -48,7 +48,11 @@ bool map_over(const memory::Allocation &place, int file) {
 
 }  // namespace
 
-API(hipHostRegister, (void *address, size_t size, unsigned), registered[(char *)address] = size)
+API(hipHostRegister, (void *address, size_t size, unsigned), foreign.push_back({Owned::LOCKED, (char *)address, size, -1}))
+
+extern "C" void double_claim_for_hsa(char *address, size_t size, int card) {
+    foreign.push_back({Owned::ALLOCATED, address, size, card});
+}
 
 API(hipPointerGetAttributes, (hipPointerAttribute_t *attributes, const void *address),
     REQUIRE(address, hipErrorInvalidValue, "a null address");
@@ -58,7 +62,8 @@ API(hipPointerGetAttributes, (hipPointerAttribute_t *attributes, const void *add
         attributes->device = -2;
         return DOUBLE_MAJOR < 6 ? hipErrorInvalidValue : hipSuccess;
     }
-    memory::Kind kind = found ? found->kind : memory::PINNED;
+    // Like the real one, it takes whatever else HSA allocated for memory of device 0.
+    memory::Kind kind = found ? found->kind : owned(address).how == Owned::LOCKED ? memory::PINNED : memory::DEVICE;
     bool on_host = kind == memory::PINNED || kind == memory::MANAGED;
     attributes->type = kind == memory::MANAGED ? hipMemoryTypeManaged : on_host ? hipMemoryTypeHost : hipMemoryTypeDevice;
     attributes->device = !found || (kind == memory::OPENED && DOUBLE_MAJOR < 6) ? 0 : found->gpu;
@@ -69,8 +74,8 @@ API(hipPointerGetAttributes, (hipPointerAttribute_t *attributes, const void *add
 API(hipMemGetAddressRange, (void **base, size_t *size, void *address),
     Owned found = owned(address);
     REQUIRE(found.how, hipErrorNotFound, "an address outside a live allocation");
-    *base = found.how == Owned::LOCKED ? nullptr : found.base;
-    *size = found.size)
+    *base = around(address) ? found.base : nullptr;
+    *size = around(address) || found.how == Owned::LOCKED ? found.size : SIZE_MAX)
 
 API(hipDeviceCanAccessPeer, (int *can, int index, int peer),
     REQUIRE_GPU(index);
@@ -124,10 +129,11 @@ API(hipIpcOpenMemHandle, (void **address, hipIpcMemHandle_t handle, unsigned fla
     double_count(ALLOCATIONS, 1);
     *address = opened.base)
 
-// 5.7 waits only for the null stream, so work that is still queued elsewhere is a misuse when it runs.
+// Before 6.2 it does not wait for the device, so work that still needs the memory is a misuse when it runs.
 API(hipIpcCloseMemHandle, (void *address),
     const memory::Allocation *opened = around(address);
     REQUIRE(opened && opened->base == address && opened->kind == memory::OPENED, hipErrorInvalidValue,
             "not the start of memory that was opened");
     REQUIRE_CURRENT(opened);
+    if (DOUBLE_MAJOR >= 6) finish(current);
     forget(*opened))

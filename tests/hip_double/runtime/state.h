@@ -119,12 +119,13 @@ hipError_t guarded(const char *name, const std::function<hipError_t()> &body) {
         abort();
     }
     std::lock_guard guard(all.lock);
-    if (!all.starter) start();
+    bool first = !all.starter;
+    if (first) start();
     hipError_t status;
     if (double_should_fail(name))
         status = strstr(name, "Malloc") ? hipErrorOutOfMemory : hipErrorUnknown;
     else if (all.gpus.empty() && strcmp(name, "hipRuntimeGetVersion"))
-        status = DOUBLE_MAJOR < 6 && !strcmp(name, "hipInit") ? hipErrorInvalidDevice : hipErrorNoDevice;
+        status = DOUBLE_MAJOR < 6 && first ? hipErrorInvalidDevice : hipErrorNoDevice;
     else
         status = body();
     // Up to 6 this is the last call's status. From 7 it is the last failure.
