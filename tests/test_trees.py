@@ -3,10 +3,12 @@
 import collections
 import dataclasses
 import enum
+import functools
 import gc
 import logging
 import pickle
 import random
+import sys
 import time
 import types
 import weakref
@@ -73,6 +75,10 @@ class Submodule(Module):
     pass
 
 
+class Lookup(dict):
+    __getattr__ = dict.__getitem__
+
+
 class Unmarked:
     def __init__(self, x):
         self.x = x
@@ -113,6 +119,7 @@ def test_a_container_keeps_its_type_and_the_input_is_unchanged(name):
 def test_other_leaves_pass_through():
     others = [None, 3, np.float32(2), "text", b"", np.tanh, hal.sigmoid, np, Layer, {1, 2}, range(10**12), iter([1])]
     others += [enum.Enum("Mode", "A").A, logging.getLogger("x"), Unmarked(1), hal.device("cpu"), np.dtype("f4")]
+    others += [sys.version_info, time.localtime(), Unmarked(Lookup())]
     assert all(a is b for a, b in zip(hal.to(others, "ref"), others, strict=True))
     assert hal.device_of(others) is None
 
@@ -141,6 +148,9 @@ def test_shared_containers_stay_shared_and_take_no_time():
         (collections.deque([ramp(1)]), "deque"),
         ({"a": ramp(1)}.values(), "dict_values"),
         ((x for x in [ramp(1)]), "list"),
+        (functools.partial(np.add, ramp(1)), "partial"),
+        (map(abs, [ramp(1)]), "map"),
+        (Layer(ramp(1)).__post_init__, "method"),
         (collections.UserDict(a=ramp(1)), "UserDict"),
         (types.MappingProxyType({"a": ramp(1)}), "mappingproxy"),
     ],
@@ -186,7 +196,7 @@ def test_a_mirror_moves_as_its_current_values():
 
 @pytest.mark.parametrize("operation", ["allocate", "upload", "fill", "download", "copy", "peer_copy"])
 def test_a_move_that_fails_anywhere_leaks_nothing(operation):
-    with simulate() as machine:
+    with simulate(links=[] if operation == "download" else None) as machine:
         big, devices = ramp(600, 600), hal.devices("ref")
         there = [hal.array(x, device="ref:1") for x in (ramp(2), ramp(3), ramp(4), big)]
         tree = [ramp(5), big, big[:2, 1:3], hal.Fill(3, 1), hal.OneElement(3, 1, 1), there, ramp(7).repeat(40_000)]
@@ -376,3 +386,51 @@ def test_the_columns_of_a_matrix_become_independent_and_dense():
     moved = hal.to(list(matrix.T), "cpu")
     assert all(column.contiguous and column.base is None for column in moved)
     identical(moved[1234], matrix[:, 1234])
+
+
+def test_views_that_cross_without_meeting_move_alone():
+    w, x = ramp(600, 600), ramp(200_000)
+    trees = [w[1:, 0], w.diagonal()], [w.diagonal(), w[:, ::-1].diagonal()], [x[::1000], x[1::998]]
+    for tree in (*trees, [view for i in range(100) for view in (w[i:, i], w[i, i + 1 :])]):
+        for there, original in zip(hal.to(tree, "ref"), tree, strict=True):
+            assert there.base is None and there.shape == original.shape
+            identical(there, original)
+    column, diagonal = hal.to([w[:, 0], w.diagonal()], "ref")
+    column[0] = -1
+    assert diagonal[0] == -1
+
+
+def test_a_class_whose_contents_cannot_be_copied_is_no_container():
+    with pytest.raises(TypeError, match="base deque"):
+        hal.node(type("Queue", (collections.deque,), {}))
+    error = dataclasses.dataclass(type("Failure", (Exception,), {}))()
+    assert hal.to([error], "ref")[0] is error
+
+
+@pytest.mark.parametrize("links", [None, []])
+def test_small_leaves_cross_between_devices_as_one_copy(links):
+    with simulate(links=links) as machine:
+        tree = [hal.array(ramp(3, k, dtype=np.float64), device="ref:0").T for k in range(1, 30)]
+        machine.calls.clear()
+        moved = hal.to(tree, "ref:1", precision="single")
+        assert (machine.calls["peer_copy"], machine.calls["download"]) == ((1, 0) if links is None else (0, 1))
+        identical(moved[-1], ramp(3, 29, dtype=np.float32).T)
+
+
+def test_a_label_that_is_kept_does_not_keep_its_batch():
+    with simulate():
+        _, label = hal.to([np.zeros(1 << 16), np.array(7)], "ref")
+        del _
+        assert label.device.memory_stats().in_use == 256
+
+
+def test_one_gradient_for_two_arrays_comes_back_as_two():
+    _, pullback = hal.to_with_pullback({"a": np.ones((2, 3)), "b": np.ones((2, 3), order="F")}, "ref")
+    back = pullback(dict.fromkeys("ab", hal.ones((2, 3), device="ref")))
+    assert not np.shares_memory(back["a"], back["b"]) and back["b"].flags.f_contiguous
+
+
+def test_a_tree_that_is_there_already_needs_no_transfer():
+    x = hal.zeros(1, device="ref")
+    with hal.capture("ref"):
+        assert hal.to({"x": x}, "ref")["x"] is x

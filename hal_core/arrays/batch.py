@@ -1,17 +1,17 @@
-"""Moves many arrays at once between the host and one device, the small ones as few copies.
+"""Moves many arrays at once between the host and a device or between two, the small ones as few copies.
 
-Small arrays that go up together become parts of one block, a slab, which returns to the pool with the last of them.
+Small arrays that arrive together become parts of one block, a slab, which returns to the pool with the last of them.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from hal_core.arrays import copying, staging, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.staging import Part, Run
-from hal_core.dtypes import DType, HostArray
+from hal_core.dtypes import DType, HostArray, named
 from hal_core.errors import OutOfMemoryError
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
@@ -20,6 +20,7 @@ from hal_core.runtime.pool import GRAIN, Buffer, block_size
 SMALL = 1 << 20
 """The most bytes of an array that shares a slab. A slab is one run, so a survivor keeps at most a chunk's size."""
 
+_TINY = 16 << 10
 _GAP = 32 << 10
 """To fetch this many bytes that nobody wants is quicker than to ask for another copy."""
 
@@ -36,31 +37,34 @@ def freed_on_error(arrays: list[Array]) -> Iterator[list[Array]]:
 
 
 def _slabs(sizes: Sequence[int], most: int) -> Iterator[tuple[int, list[int], list[int]]]:
-    """The length of each slab, and the indices and offsets of the arrays in it."""
-    end = 0
-    keys: list[int] = []
-    offsets: list[int] = []
-    for index, size in enumerate(sizes):
-        if 0 < size <= SMALL:
+    """The length of each slab, and the indices and offsets of the arrays in it.
+
+    Tiny arrays have slabs of their own, so that a label that is kept does not keep its batch's images.
+    """
+    for least, greatest in ((1, _TINY), (_TINY + 1, SMALL)):
+        end = 0
+        keys: list[int] = []
+        offsets: list[int] = []
+        for index in [k for k, size in enumerate(sizes) if least <= size <= greatest]:
             start = (end + GRAIN - 1) & -GRAIN
-            if start + size > most:
+            if start + sizes[index] > most:
                 yield end, keys, offsets
                 start, keys, offsets = 0, [], []
             keys.append(index)
             offsets.append(start)
-            end = start + size
-    if keys:
-        yield end, keys, offsets
+            end = start + sizes[index]
+        if keys:
+            yield end, keys, offsets
 
 
-def _carve(device: Device, length: int, parts: list[Part]) -> list[Array]:
+def _carve(device: Device, length: int, parts: Sequence[tuple[int, HostArray | Array, DType]]) -> list[Array]:
     """A dense array for each part, in a new slab. Each has a buffer, and so a life and an order, of its own."""
     queue = device._queue()
     whole = device._pool.take(block_size(length), "device", queue)
     slab, strides = (device, whole.handle, whole.size, whole.kind, queue, None, whole.lend()), storage.dense_block
     return [
-        Array(Buffer(*slab), dtype, shape := host.shape, strides(shape, dtype.itemsize)[0], at)
-        for at, host, dtype in parts
+        Array(Buffer(*slab), dtype, shape := like.shape, strides(shape, dtype.itemsize)[0], at)
+        for at, like, dtype in parts
     ]
 
 
@@ -100,21 +104,49 @@ def _neighbours(pairs: list[tuple[HostArray, Array]], most: int) -> Iterator[Run
     yield handle, start, end - start, parts
 
 
-def _gathered(device: Device, pairs: list[tuple[HostArray, Array]]) -> None:
-    """Fetch small arrays from all over the device, by way of a slab."""
-    for length, keys, offsets in _slabs([array.nbytes for _, array in pairs], SMALL):
-        chosen = [pairs[k] for k in keys]
-        parts = [(at, host, array._dtype) for at, (host, array) in zip(offsets, chosen, strict=True)]
+def _gathered(
+    arrays: Sequence[Array], dtypes: Sequence[DType], send: Callable[[Array, list[int], list[int]], None]
+) -> list[int]:
+    """Pack the small ones among arrays from all over a device into slabs there. Returns the indices of those left.
+
+    `send` is given each slab as bytes, with the indices and offsets of the arrays in it.
+    """
+    left = dict.fromkeys(range(len(arrays)))
+    for length, keys, offsets in _slabs([x.size * d.itemsize for x, d in zip(arrays, dtypes, strict=True)], SMALL):
         try:
-            copies = _carve(device, length, parts)
+            copies = _carve(
+                arrays[0].device, length, [(at, arrays[k], dtypes[k]) for at, k in zip(offsets, keys, strict=True)]
+            )
         except OutOfMemoryError:  # A full device is just when people move things off it.
-            for host, array in chosen:
-                copying.download(host, array)
-            continue
+            break
         with freed_on_error(copies):
-            for (_, array), copy in zip(chosen, copies, strict=True):
-                copying.within(copy, array)
-            staging.download(device, [(copies[0].handle, 0, length, parts)], device._queue().handle)
+            for k, copy in zip(keys, copies, strict=True):
+                copying.within(copy, arrays[k])
+                del left[k]
+            send(_whole(copies, length), keys, offsets)
+    return list(left)
+
+
+def _whole(parts: list[Array], length: int) -> Array:
+    """A slab as bytes. All of its parts must be in order on the current stream."""
+    return parts[0]._view((length,), (1,), 0, named("uint8"))
+
+
+def across(arrays: Sequence[Array], dtypes: Sequence[DType], device: Device) -> list[Array]:
+    """A new dense array on `device` for each of some that are all on one device, with the dtype given for it."""
+    copies: dict[int, Array] = {}
+    with freed_on_error([]) as made:
+
+        def send(slab: Array, keys: list[int], offsets: list[int]) -> None:
+            parts = _carve(device, slab.size, [(at, arrays[k], dtypes[k]) for at, k in zip(offsets, keys, strict=True)])
+            made.extend(parts)
+            copies.update(zip(keys, parts, strict=True))
+            copying.route(_whole(parts, slab.size), slab)
+
+        for k in range(len(arrays)) if arrays[0].device is device else _gathered(arrays, dtypes, send):
+            copies[k] = copying.duplicate(arrays[k], dtypes[k], device)
+            made.append(copies[k])
+    return [copies[k] for k in range(len(arrays))]
 
 
 def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
@@ -141,8 +173,14 @@ def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
             scattered += neighbours
         else:
             runs += _neighbours(neighbours, most)
-    _gathered(device, scattered)
     queue = device._queue()
+
+    def fetch(slab: Array, keys: list[int], offsets: list[int]) -> None:
+        parts = [(at, scattered[k][0], scattered[k][1]._dtype) for at, k in zip(offsets, keys, strict=True)]
+        staging.download(device, [(slab.handle, 0, slab.size, parts)], queue.handle)
+
+    for k in _gathered([array for _, array in scattered], [array._dtype for _, array in scattered], fetch):
+        copying.download(*scattered[k])
     if runs:
         queue.run([array._buffer for _, array in pairs], staging.download, device, runs, derived=())
     queue.report()

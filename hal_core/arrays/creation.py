@@ -84,7 +84,7 @@ def array(obj: Any, dtype: Any = None, *, device: DeviceSpec = None) -> Array:
     place = target(device)
     if type(obj) is not np.ndarray:
         elsewhere = isinstance(obj, mirrored.Mirrored) and obj.device is not place
-        obj = obj.read() if elsewhere else mirrored.readable(obj)
+        obj = obj.read() if elsewhere else foreign.to_read(obj) if foreign.is_foreign(obj) else mirrored.readable(obj)
     source = obj if isinstance(obj, Array) else storage.host_array(obj, dtype)
     return copying.duplicate(source, dtypes.resolve(source.dtype) if dtype is None else dtype, place)
 

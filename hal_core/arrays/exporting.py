@@ -78,6 +78,8 @@ def interface(array: Array) -> dict[str, Any]:
     buffer, backend = array._buffer, array.device.origin
     if not backend.gpu or not backend.dlpack_devices:
         raise AttributeError(f"an array on {buffer.device} has no __cuda_array_interface__")
+    if array.dtype.kind == "V":
+        raise AttributeError(f"__cuda_array_interface__ has no name for {array.dtype}: use DLPack")
     array._loan = _lend(array, 0)  # The consumer keeps the array, which must keep the memory even if it is freed.
     if not backend.dlpack_null_stream and buffer.queue:  # The protocol has no number for this runtime's null stream.
         buffer.queue.drain()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -26,9 +26,24 @@ _CURRENT_STREAMS: dict[str, Callable[[Any, Any], tuple[Any, Handle]]] = {
 """DLPack orders us after a producer, but has no way to order the producer after us. These tell us their streams."""
 
 
+class _SpeaksDLPack(Protocol):
+    def __dlpack_device__(self) -> object: ...
+
+
+class _HasInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> object: ...
+
+
+Tensor: TypeAlias = _SpeaksDLPack | _HasInterface
+"""For annotations: an array of ours, of NumPy or of another library."""
+
+
 def is_foreign(obj: Any) -> bool:
     """Whether this is an array of a library other than NumPy."""
     if isinstance(obj, (np.ndarray, arrays.Array, np.generic, type)):
+        return False
+    if isinstance(obj, dict):  # One that gives its items as attributes may answer anything, or raise `KeyError`.
         return False
     return hasattr(obj, "__dlpack_device__") or hasattr(obj, _INTERFACE)
 

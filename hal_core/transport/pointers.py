@@ -33,7 +33,7 @@ def pointer_info(array_or_address: Any) -> PointerInfo:
     array = mirrored.readable(given.detach() if getattr(given, "requires_grad", False) else given)
     if isinstance(array, Array):
         info = _of_array(array)
-        foreign = not isinstance(given, Array | mirrored.Mirrored)
+        foreign = not isinstance(given, Array) and hasattr(given, "__dlpack_device__")
         kind = _DLPACK_KINDS.get(int(given.__dlpack_device__()[0])) if foreign else None
         return dataclasses.replace(info, kind=kind or info.kind)
     if isinstance(given, bool) or not hasattr(given, "__index__"):

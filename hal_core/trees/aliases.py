@@ -2,20 +2,24 @@
 
 Addresses are split into coordinates, one stride at a time from the longest, as rows and columns split a matrix's.
 Views whose coordinates never meet are independent, however their addresses interleave. No two views are compared,
-so the time is that of sorting them.
+so the time is that of sorting them. Where that leaves a box mostly empty, or sheds only a few views at a time, the
+addresses of the elements themselves are sorted.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from hal_core.arrays import layout
 from hal_core.arrays.layout import Shape
 
-_MOST_PERIODS = 32
+_MOST_PERIODS, _MOST_SPLITS, _SPARSE = 32, 6, 8
 
 
 class View(NamedTuple):
@@ -127,15 +131,49 @@ def _fit(views: list[View]) -> Box | list[list[View]]:
     return Box(cover, members, min(v.ends()[0] for v in views) <= low and high <= max(v.ends()[1] for v in views))
 
 
+def _connected(views: list[View]) -> list[list[View]]:
+    """The groups that truly share elements, found by sorting the address of every one."""
+    addresses = []
+    for view in views:
+        axes = (np.arange(n) * stride for n, stride in zip(view.shape, view.strides, strict=True) if stride)
+        addresses.append(functools.reduce(np.add.outer, axes, np.array(view.address - views[0].address)).ravel())
+    everything = np.concatenate(addresses)
+    order = np.argsort(everything, kind="stable")
+    owners = np.repeat(np.arange(len(views)), [len(each) for each in addresses])[order]
+    same = np.flatnonzero(np.diff(everything[order]) == 0)
+    groups = [[place] for place in range(len(views))]
+    for pair in np.unique(owners[same] * len(views) + owners[same + 1]).tolist():
+        smaller, larger = sorted((groups[place] for place in divmod(pair, len(views))), key=len)
+        if smaller is not larger:
+            larger += smaller
+            for place in smaller:
+                groups[place] = larger
+    return [[views[place] for place in group] for group in {id(group): group for group in groups}.values()]
+
+
+def _elements(views: list[View]) -> int:
+    return sum(math.prod(n for n, stride in zip(view.shape, view.strides, strict=True) if stride) for view in views)
+
+
 def boxes(views: list[View]) -> Iterator[Box]:
     """A box for each group of two or more views that may share an element."""
-    pending = [[v._replace(strides=tuple(s * (n > 1) for n, s in zip(v.shape, v.strides, strict=True))) for v in views]]
+    views = [v._replace(strides=tuple(s * (n > 1) for n, s in zip(v.shape, v.strides, strict=True))) for v in views]
+    pending: list[tuple[list[View], int | None]] = [(views, 0)]
+    """Groups, and how often each has been split. None marks one that is known to hold together."""
     while pending:
-        group = pending.pop()
+        group, splits = pending.pop()
         for near in touching([(*view.ends(), place) for place, view in enumerate(group)]):
-            if len(near) > 1:
-                found = _fit([group[place] for _, _, place in near])
-                if isinstance(found, Box):
-                    yield found
-                else:
-                    pending += found
+            if len(near) < 2:
+                continue
+            members = [group[place] for _, _, place in near]
+            found, elements = _fit(members), _elements(members)
+            if isinstance(found, Box):
+                doubtful = math.prod(found.cover.shape) > _SPARSE * elements
+            else:  # Views that overlap many times over would have more elements than their memory has bytes.
+                doubtful = (splits or 0) >= _MOST_SPLITS and elements <= max(high for _, high, _ in near) - near[0][0]
+            if doubtful and splits is not None:
+                pending += [(part, None) for part in _connected(members)]
+            elif isinstance(found, Box):
+                yield found
+            else:
+                pending += [(part, (splits or 0) + 1) for part in found]

@@ -83,31 +83,18 @@ def _member(whole: Source, view: aliases.View) -> Source:
     return host
 
 
-def _fetched(arrays: Sequence[Array], types: Sequence[DType], device: Device) -> list[HostArray]:
-    hosts = [np.empty(array._shape, dtype) for array, dtype in zip(arrays, types, strict=True)]
-    batch.download(list(zip(hosts, arrays, strict=True)), device)
-    return hosts
-
-
 def _from_device(arrays: Sequence[Array], types: Sequence[DType], home: Device, place: Place, made: list[Array]) -> Any:
     if place is None:
-        return _fetched(arrays, types, home)
+        hosts = [np.empty(array._shape, dtype) for array, dtype in zip(arrays, types, strict=True)]
+        batch.download(list(zip(hosts, arrays, strict=True)), home)
+        return hosts
     if place._host:
         start = len(made)
         made.extend(storage.allocate(array._shape, dtype, place) for array, dtype in zip(arrays, types, strict=True))
         batch.download([(copying.visible(new), old) for new, old in zip(made[start:], arrays, strict=True)], home)
         return made[start:]
-    small = [k for k, array in enumerate(arrays) if home is not place and array.nbytes <= batch.SMALL]
-    results: dict[int, Array] = {}
-    if small:
-        kept = [types[k] for k in small]
-        made += batch.upload(_fetched([arrays[k] for k in small], kept, home), kept, place)
-        results.update(zip(small, made[-len(small) :], strict=True))
-    for k, array in enumerate(arrays):
-        if k not in results:
-            results[k] = copying.duplicate(array, types[k], place)
-            made.append(results[k])
-    return [results[k] for k in range(len(arrays))]
+    made += batch.across(arrays, types, place)
+    return made[-len(arrays) :]
 
 
 def _from_host(hosts: Sequence[HostArray], types: Sequence[DType], place: Place, made: list[Array]) -> Any:
@@ -141,7 +128,7 @@ def carry(
 
     Sources of one kind, which implies one dtype on each side, stay views of each other. The rest become dense.
     """
-    if all(type(x) is np.ndarray and x.base is None for x in sources):  # Each owns its memory.
+    if sources and all(type(x) is np.ndarray and x.base is None for x in sources):  # Each owns its memory.
         copies: list[Source] = _from_host(sources, types, place, made)  # type: ignore[arg-type]
         return copies
     boxes = list(_boxes(sources, kinds))

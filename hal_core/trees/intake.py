@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import gc
 import logging
 import random
 import types
@@ -22,6 +24,7 @@ from hal_core.trees.carrying import Source
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 _FOREIGN_RNGS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_BUILT_IN_HOLDERS = (set, frozenset, deque, ValuesView, ItemsView, types.MappingProxyType, functools.partial)
 _OPAQUE = (type, types.ModuleType, types.FunctionType, logging.Logger)
 """Whatever these refer to belongs to the program, not to the tree."""
 
@@ -42,15 +45,22 @@ def source(leaf: Any) -> Source:
 
 def _contents(obj: Any) -> structure.Children | None:
     """What any object holds, marked or not."""
-    if type(obj) in PLAIN or isinstance(obj, _OPAQUE) or is_array(obj):
+    cls: type = type(obj)
+    if cls in PLAIN or isinstance(obj, _OPAQUE):
         return None
     if found := structure.children(obj):
         return found
-    if isinstance(obj, types.MappingProxyType):
-        return (), list(obj.values())
-    if isinstance(obj, set | frozenset | deque | ValuesView | ItemsView):
-        return (), list(obj)
-    ours = str(type(obj).__module__).partition(".")[0] == "hal_core"
+    if is_array(obj):
+        return None
+    if isinstance(obj, _BUILT_IN_HOLDERS) or (
+        isinstance(obj, Iterator) and cls.__module__ in ("builtins", "itertools")
+    ):
+        return (), gc.get_referents(obj)
+    if isinstance(obj, types.MethodType):  # One of a node would go on using the arrays that were left behind.
+        return (), [obj.__self__] if structure.children(obj.__self__) else []
+    if str(cls.__module__).startswith("torch.jit") and hasattr(cls, "state_dict"):  # Its tensors are no attributes.
+        return (), [obj.state_dict()]
+    ours = str(cls.__module__).partition(".")[0] == "hal_core"
     return None if ours else ((), list(structure.attributes(obj).values()))
 
 

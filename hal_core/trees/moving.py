@@ -4,35 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import batch
+from hal_core.arrays import batch, foreign
 from hal_core.arrays.array import Array
+from hal_core.arrays.foreign import Tensor
 from hal_core.arrays.mirrored import Mirrored
-from hal_core.dtypes import DType
+from hal_core.dtypes import DType, HostArray
 from hal_core.random import Generator, defaults
 from hal_core.runtime.selection import DeviceSpec, target
 from hal_core.trees import carrying, intake, structure
 from hal_core.trees.carrying import Place, Source
 from hal_core.trees.nodes import Adapted, Lazy
 
+Tree = TypeVar("Tree")
+Untyped: TypeAlias = dict[Any, Any] | list[Any] | tuple[Any, ...] | Mirrored
+"""What changes its type in a move in a way that no annotation can say."""
+
 _PRECISIONS: dict[str | None, dict[str, str]] = {None: {}, "single": {"float64": "float32", "complex128": "complex64"}}
+
+
+_pausing: list[None] = []
+"""Not empty while a move has the cycle collector paused. The thread that would resume it is not in a forked child."""
 
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
     """Pause the cycle collector, which would walk a large tree again and again while we add to it."""
-    enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _pausing.append(None)
+        gc.disable()
         yield
     finally:
-        if enabled:
-            gc.enable()
+        gc.enable()
+        _pausing.clear()
+
+
+os.register_at_fork(after_in_child=lambda: gc.enable() if _pausing else None)
 
 
 class Policy(dict[DType, DType]):
@@ -63,6 +79,7 @@ class Move:
         self.kinds: dict[int, Hashable] = {}
         self.lazy: list[Any] = []
         self._adapted: dict[Hashable, int] = {}
+        self._taken: list[Array] = []
         self._twins: list[tuple[int, int]] = []
         self._searched: dict[int, Any] = {}
         leaf = None
@@ -108,13 +125,19 @@ class Move:
     def _take(self, leaf: Any) -> None:
         home = leaf._live().device if isinstance(leaf, Array) else isinstance(leaf, Mirrored) and leaf.device
         if home is not self.place or self.policy[leaf.dtype] is not leaf.dtype:
-            self.copied[id(leaf)] = array = intake.source(leaf)
+            self.copied[id(leaf)] = array = self._source(leaf)
             self.policy[array.dtype]  # The next NumPy array of this dtype needs no check.
+
+    def _source(self, leaf: Any) -> Source:
+        array = intake.source(leaf)
+        if type(leaf) is not Array and isinstance(array, Array) and foreign.is_foreign(leaf):
+            self._taken.append(array)
+        return array
 
     def _adapt(self, leaf: Adapted, array: Any) -> None:
         if not intake.is_array(array):
             raise TypeError(f"hal.Adapted takes an array, not {type(array).__name__}")
-        self.copied[id(leaf)] = adapted = intake.source(leaf.forward(intake.source(array), *leaf.args))
+        self.copied[id(leaf)] = adapted = intake.source(leaf.forward(self._source(array), *leaf.args))
         self.kinds[id(leaf)] = adapted.dtype, leaf.forward
 
     def run(self) -> Any:
@@ -133,9 +156,24 @@ class Move:
             types = list(map(policy.__getitem__, given))
             results.update(zip(copied, carrying.carry(sources, types, kinds, self.place, made), strict=True))
             results.update((twin, results[first]) for twin, first in self._twins)
-            return self.flat.rebuilt(results)
+            moved = self.flat.rebuilt(results)
+        self._return_loans()
+        return moved
+
+    def _return_loans(self) -> None:
+        """Give other libraries their GPU memory back now, as a program that moves a model off the GPU expects."""
+        for array in self._taken:
+            array.free()
+        for home in {array.device for array in self._taken}:
+            home._queues.return_loans(wait=True)
 
 
+@overload
+def to(tree: Tensor | Lazy, device: DeviceSpec, *, precision: str | None = None) -> Array: ...
+@overload
+def to(tree: Untyped, device: DeviceSpec, *, precision: str | None = None) -> Any: ...
+@overload
+def to(tree: Tree, device: DeviceSpec, *, precision: str | None = None) -> Tree: ...
 def to(tree: Any, device: DeviceSpec, *, precision: str | None = None) -> Any:
     """A tree like this one with every array on `device`. The input is not changed.
 
@@ -146,6 +184,12 @@ def to(tree: Any, device: DeviceSpec, *, precision: str | None = None) -> Any:
         return Move(tree, target(device), precision).run()
 
 
+@overload
+def to_numpy(tree: Tensor | Lazy | Mirrored) -> HostArray: ...
+@overload
+def to_numpy(tree: Untyped) -> Any: ...
+@overload
+def to_numpy(tree: Tree) -> Tree: ...
 def to_numpy(tree: Any) -> Any:
     """A tree like this one with a fresh NumPy copy of every array."""
     with uncollected():

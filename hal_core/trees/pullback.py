@@ -23,7 +23,10 @@ from hal_core.trees.nodes import Adapted, Lazy
 
 @dataclass(frozen=True, eq=False)
 class _Origin:
-    """Where an array came from. `order` has its axes from the slowest in memory. The array itself is not kept."""
+    """Where an array came from. The array itself is not kept.
+
+    `order` has its axes from the slowest in memory. Arrays that were tied have one `family`.
+    """
 
     place: Place
     dtype: DType
@@ -31,9 +34,10 @@ class _Origin:
     order: Shape
     backward: Callable[..., Any] | None
     args: tuple[Hashable, ...]
+    family: int
 
     @staticmethod
-    def of(leaf: Any) -> _Origin | None:
+    def of(leaf: Any, moved: Any) -> _Origin | None:
         backward, args = (leaf.backward, leaf.args) if isinstance(leaf, Adapted) else (None, ())
         leaf = leaf.array if isinstance(leaf, Adapted) else leaf
         if not isinstance(leaf, Lazy) and not intake.is_array(leaf):
@@ -42,7 +46,8 @@ class _Origin:
         place = leaf.device if isinstance(leaf, Array | mirrored.Mirrored) else None
         strides = getattr(leaf, "strides", ())
         order = sorted(range(len(leaf.shape)), key=lambda axis: -abs(strides[axis]) if strides and all(strides) else 0)
-        return _Origin(place, dtypes.resolve(leaf.dtype), leaf.shape, tuple(order), backward, args)
+        family = id(moved.base if isinstance(moved, Array) and moved.base is not None else moved)
+        return _Origin(place, dtypes.resolve(leaf.dtype), leaf.shape, tuple(order), backward, args, family)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +114,7 @@ def _pull_back(gradients: Any, root: _Branch | _Origin | None) -> Any:
     results: dict[int, Source] = {}
     with batch.freed_on_error([]) as made:
         for place, returns in places.items():
-            kinds = [(each.array.dtype, each.origin.dtype, each.origin.backward) for each in returns]
+            kinds = [(each.array.dtype, each.origin.dtype, each.origin.family) for each in returns]
             copies = carrying.carry([x.array for x in returns], [x.origin.dtype for x in returns], kinds, place, made)
             for each, copy in zip(returns, copies, strict=True):
                 order = each.origin.order
@@ -126,10 +131,13 @@ def to_with_pullback(
     Gradients may be None or left out. The function keeps none of the arrays alive.
     """
     move = Move(tree, target(device), precision)
-    origins: dict[int, _Branch | _Origin | None] = {key: _Origin.of(leaf) for key, leaf in move.flat.leaves.items()}
+    moved = move.run()
+    origins: dict[int, _Branch | _Origin | None] = {
+        key: _Origin.of(leaf, move.results.get(key, leaf)) for key, leaf in move.flat.leaves.items()
+    }
     for identity, (_, keys, values) in move.flat.containers.items():
         inside = {key: origins[id(value)] for key, value in zip(keys, values, strict=True)}
         replaced = move.replaced.get(identity, {})
         origins[identity] = _Branch(inside, {name: was for name, was in replaced.items() if inside[name] is None})
     root = origins[id(tree)]
-    return move.run(), lambda gradients: _pull_back(gradients, root)
+    return moved, lambda gradients: _pull_back(gradients, root)

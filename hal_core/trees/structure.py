@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import operator
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -18,7 +19,8 @@ Children: TypeAlias = tuple[Sequence[Hashable], list[Any]]
 Expand: TypeAlias = Callable[[Any], Children | None]
 Class = TypeVar("Class", bound=type)
 
-_HEAP_TYPE = 1 << 9
+_WRITTEN_IN_C = 1 << 8
+"""The flag of a type that is immutable."""
 _marked: weakref.WeakSet[type] = weakref.WeakSet()
 
 
@@ -26,6 +28,15 @@ class Attribute(str):
     """The name of an attribute, as a step in a path."""
 
     __slots__ = ()
+
+
+def _builtin(cls: Any) -> Any:
+    """The nearest base that is written in C."""
+    return cls if cls.__flags__ & _WRITTEN_IN_C else _builtin(cls.__base__)
+
+
+def _can_be_rebuilt(cls: type) -> bool:
+    return _builtin(cls) is object or issubclass(cls, dict | list | tuple)
 
 
 def node(cls: Class) -> Class:
@@ -36,6 +47,11 @@ def node(cls: Class) -> Class:
     """
     if not isinstance(cls, type):
         raise TypeError(f"@hal.node marks a class, not {cls!r}")
+    if not _can_be_rebuilt(cls):
+        raise TypeError(
+            f"@hal.node cannot mark {cls.__name__}: a move could not copy what its base {_builtin(cls).__name__} "
+            "holds. Keep that in an attribute"
+        )
     _marked.add(cls)
     is_container.cache_clear()
     return cls
@@ -43,7 +59,7 @@ def node(cls: Class) -> Class:
 
 @functools.lru_cache(maxsize=1024)
 def is_container(cls: type) -> bool:
-    if issubclass(cls, enum.Enum):
+    if issubclass(cls, enum.Enum) or not _can_be_rebuilt(cls):
         return False
     marked = any(base in _marked for base in cls.__mro__)
     return marked or issubclass(cls, dict | list | tuple) or dataclasses.is_dataclass(cls)
@@ -99,9 +115,10 @@ def rebuild(obj: Any, keys: Sequence[Hashable], values: list[Any]) -> Any:
         return cls(values)
     count = len(obj) if isinstance(obj, dict | list | tuple) else 0
     if isinstance(obj, tuple):
+        if not cls.__dictoffset__ and all(map(operator.is_, obj, values)):
+            return obj
         return _with_attributes(_new_tuple(cls, values[:count]), keys[count:], values[count:])
-    builtin: Any = next(base for base in cls.__mro__ if not base.__flags__ & _HEAP_TYPE)
-    new = builtin.__new__(cls)
+    new = _builtin(cls).__new__(cls)
     if isinstance(obj, list):
         list.extend(new, values[:count])
     elif isinstance(obj, dict):
@@ -117,7 +134,7 @@ def rebuild(obj: Any, keys: Sequence[Hashable], values: list[Any]) -> Any:
 
 def _new_tuple(cls: Any, items: list[Any]) -> Any:
     # A tuple type written in C, such as the result of a PyTorch function, can only be made by its own constructor.
-    return cls(items) if hasattr(cls, "n_fields") or not cls.__flags__ & _HEAP_TYPE else tuple.__new__(cls, items)
+    return cls(items) if hasattr(cls, "n_fields") or _builtin(cls) is not tuple else tuple.__new__(cls, items)
 
 
 def _with_attributes(new: Any, names: Sequence[Hashable], values: list[Any]) -> Any:

@@ -75,3 +75,13 @@ def any_array_can_be_asked_for_on_the_host(device: hal.Device) -> None:
     if x.__dlpack_device__()[0] != 1:
         with raises(BufferError, "copy=False"):
             np.from_dlpack(x, device="cpu", copy=False)
+
+
+@case()
+def a_move_gives_the_producer_its_memory_back(device: hal.Device) -> None:
+    before, x = device.memory_stats().in_use, hal.array(ramp(100))
+    _taken(x)
+    back = hal.to_numpy([_Producer(x)])
+    x.free()
+    assert device.memory_stats().in_use == before
+    identical(back[0], ramp(100))
