@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from hal_core.errors import HalError
 from hal_core.plugin.providers import Launch
 from hal_core.runtime import recording
+from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.queues import Queue
 from hal_core.runtime.selection import DeviceSpec, target
 
@@ -44,6 +45,7 @@ class Graph:
             if buffer.queue is not queue:
                 queue.adopt(buffer)
 
+    @uninterrupted
     def _prepare(self, queue: Queue) -> list[Callable[[], object]]:
         """Each run of launches becomes one native graph, where the launcher has such a thing."""
         calls: list[Callable[[], object]] = []
@@ -67,11 +69,13 @@ def capture(device: DeviceSpec = None) -> Iterator[Graph]:
     recording.refuse("another capture")
     recorded = recording.Recording(target(device))
     graph = Graph(recorded)
-    token = recording.innermost.set(recorded)
-    recording.ACTIVE.append(recorded)
     try:
+        recording.innermost.set(recorded)
+        recording.ACTIVE.append(recorded)
         yield graph
     finally:
-        recording.ACTIVE.remove(recorded)
-        recording.innermost.reset(token)
+        if recorded in recording.ACTIVE:
+            recording.ACTIVE.remove(recorded)
+        if recording.innermost.get() is recorded:
+            recording.innermost.set(None)
     graph._complete = True

@@ -29,6 +29,7 @@ from hal_core.plugin.providers import (
     Streams,
 )
 from hal_core.plugin.transport import Agent, Link, MemoryPool, PointerInfo, Transport
+from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.native import Library, open_library
 
 __all__ = [
@@ -62,5 +63,6 @@ __all__ = [
     "hookimpl",
     "host_address",
     "open_library",
+    "uninterrupted",
     "view_host",
 ]

@@ -10,7 +10,8 @@ from hal_core.dtypes import HostArray
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
-from hal_core.runtime.lockfree import consume, take
+from hal_core.runtime.interrupts import uninterrupted
+from hal_core.runtime.lockfree import Stack, consume, take
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
@@ -26,19 +27,39 @@ class Chunks:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.idle: list[Chunk] = []
+        self.idle: Stack[Chunk] = Stack()
+        self.abandoned: list[Chunk] = []
+        """Those of transfers that were cut short, which the device may still be reading or writing."""
         self.permits = [True] * MOST if capabilities.PINNED in device.info.capabilities else []
         """One for each chunk that may still be pinned."""
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[HostArray | None]:
         """`SIZE` pinned bytes, or None if there are none to be had."""
-        chunk = take(self.idle) or self._pin()
+        if not self.idle and (self.permits or self.abandoned):
+            self._restock()
+        try:
+            chunk = self.idle.popped
+        except IndexError:
+            chunk = None
+        home = self.abandoned
         try:
             yield chunk and chunk[1]
+            home = self.idle
         finally:
             if chunk:
-                self.idle.append(chunk)
+                home.append(chunk)
+
+    def _recover(self, chunk: Chunk) -> None:
+        for queue in list(self.device._queues.open):
+            queue.drain()
+        self.idle.append(chunk)
+
+    @uninterrupted
+    def _restock(self) -> None:
+        consume(self.abandoned, self._recover)
+        if not self.idle and (chunk := self._pin()):
+            self.idle.append(chunk)
 
     def _pin(self) -> Chunk | None:
         if not take(self.permits):
@@ -63,4 +84,5 @@ class Chunks:
         self.permits.append(True)
 
     def trim(self) -> None:
+        consume(self.abandoned, self._recover)
         consume(self.idle, self._unpin)

@@ -77,7 +77,8 @@ def run(action: Callable[[T], None], tasks: Sequence[T], threads: int) -> None:
         for _ in crew[:helpers]:
             calls.put(job)
         job.work()
-    finally:
+        job.close()
+    finally:  # Ctrl-C may strike as the first call starts.
         job.close()
     if job.errors:
         try:

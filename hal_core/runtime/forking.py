@@ -19,12 +19,16 @@ _gate = threading.RLock()
 def unforked() -> Iterator[None]:
     """No other thread forks during the block. Any number of threads may be in one."""
     me = threading.get_ident()
-    with contextlib.nullcontext() if me in _busy else _gate:
-        _busy.append(me)
+    if me in _busy:
+        yield
+        return
     try:
+        with _gate:
+            _busy.append(me)
         yield
     finally:
-        _busy.remove(me)
+        if me in _busy:
+            _busy.remove(me)
 
 
 def _wait() -> None:

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from hal_core.errors import HalError
+from hal_core.runtime.interrupts import uninterrupted
+
 T = TypeVar("T")
+
+
+class Stack(list[T]):
+    """Reading `popped` is `pop()`, except that Ctrl-C cannot strike before the item has been stored."""
+
+    __slots__ = ()
+    popped: T = property(list.pop)  # type: ignore[assignment]
 
 
 def take(items: list[T]) -> T | None:
@@ -14,11 +24,15 @@ def take(items: list[T]) -> T | None:
         return None
 
 
+@uninterrupted
 def consume(items: list[T], action: Callable[[T], None]) -> None:
-    """Empty a list. An item whose action fails stays in it."""
+    """Empty a list. An item that a device refuses stays in it.
+
+    Any other error may come from a signal's handler after the action was done, and it must not be done twice.
+    """
     while items and (item := take(items)) is not None:
         try:
             action(item)
-        except BaseException:
+        except HalError:
             items.append(item)
             raise

@@ -1,12 +1,13 @@
 """The stream-ordered memory pool, and the buffers that arrays hold.
 
 A freed block waits in the pool with the queue that used it last. That queue may reuse it at once; any other is first
-ordered behind it. Buffers come back from finalisers, at any point in any thread, so the pool takes no lock and
-relies on single list operations being atomic.
+ordered behind it. Buffers come back at any point in any thread, so the pool takes no lock and relies on single list
+operations being atomic. A block changes hands, and is counted, in lines without a call, where Ctrl-C cannot strike.
 """
 
 from __future__ import annotations
 
+import functools
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
 from hal_core.runtime.chunks import Chunks
-from hal_core.runtime.lockfree import consume
+from hal_core.runtime.interrupts import resend, uninterrupted
+from hal_core.runtime.lockfree import Stack, consume
 from hal_core.runtime.queues import Loan, Queue
 
 if TYPE_CHECKING:
@@ -42,6 +44,34 @@ def block_size(size: int) -> int:
     return -(-size // step) * step
 
 
+_dropped: Stack[Buffer | Holding] = Stack()
+_free_later: Any = functools.lru_cache(maxsize=0)(_dropped.append)
+"""A finaliser with no Python code, in which Ctrl-C would be ignored. The empty cache only makes `append` a method."""
+
+
+def _free_now(dropped: Buffer | Holding) -> None:
+    """The finaliser of memory that another library or process is waiting for."""
+    try:
+        dropped.free()
+    except KeyboardInterrupt:
+        dropped.free()
+        resend()
+
+
+def _collect() -> None:
+    """Free what was dropped. Whoever looks at a pool does this first."""
+    while _dropped:
+        try:
+            dropped = _dropped.popped
+        except IndexError:
+            return
+        try:
+            dropped.free()
+        except BaseException:
+            _dropped.append(dropped)
+            raise
+
+
 class Keeper:
     """Keeps memory of ours for buffers that do not own it. Each adds its last queue to `queues` when it is freed."""
 
@@ -57,14 +87,34 @@ class Holding(Keeper):
 
     __slots__ = ("handle", "kind", "pool", "reusable", "size")
 
-    def __init__(self, pool: Pool, handle: Handle, size: int, kind: Kind) -> None:
-        self.pool, self.handle, self.size, self.kind = pool, handle, size, kind
+    def __init__(self, buffer: Buffer) -> None:
+        """Take over the block of `buffer`."""
         self.queues = set()
-        self.reusable = kind != "shared"
+        self.handle, self.size, self.kind = buffer.handle, buffer.size, buffer.kind
+        self.reusable = buffer.kind != "shared"
+        self.pool, buffer.pool, buffer.keeper = buffer.pool, None, self
 
-    def __del__(self) -> None:
-        self.pool.in_use -= self.size
-        self.pool.put_back(self.handle, self.size, self.kind, self.queues, self.reusable)
+    def free(self) -> None:
+        pool: Pool | None = getattr(self, "pool", None)  # Ctrl-C may have struck as it was being made.
+        if pool is None:
+            return
+        if not self.reusable:
+            return pool.retire(self, self.queues)
+        queues = [*self.queues]
+        alone = len(queues) == 1
+        self.pool = None
+        pool.in_use -= self.size
+        if alone:
+            pool.blocks[self.size, self.kind].append((self.handle, queues[0]))
+        else:
+            pool.unsettled.append((self.handle, self.size, self.kind, self.queues))
+
+    __del__ = _free_later
+
+
+class _SharedHolding(Holding):
+    __slots__ = ()
+    __del__ = _free_now
 
 
 class Buffer:
@@ -75,47 +125,81 @@ class Buffer:
     A `foreign` buffer is another library's memory, so it may overlap any other.
     """
 
-    __slots__ = ("device", "foreign", "handle", "keeper", "kind", "pool", "queue", "size", "writer")
+    __slots__ = ("device", "foreign", "handle", "keeper", "kind", "pool", "queue", "shelf", "size", "writer")
+
+    shelf: Stack[tuple[Handle, Queue]]
+    """Where in `pool` its block goes back to."""
 
     def __init__(
-        self, device: Device, handle: Handle, size: int, kind: Kind, queue: Queue, pool: Pool | None, keeper: Any = None
+        self,
+        device: Device,
+        handle: Handle,
+        size: int,
+        kind: Kind,
+        queue: Queue,
+        pool: None,
+        keeper: Any = None,
     ) -> None:
+        """A buffer that does not own its memory. `Pool.take` makes those that do."""
         self.device = device
         self.handle = handle
         self.size = size
         self.kind = kind
         self.queue: Queue | None = queue
         self.writer: Sequence[Queue] = ()
-        self.pool = pool
+        self.pool: Pool | None = pool
         self.keeper = keeper
-        self.foreign = keeper is not None and not isinstance(keeper, Keeper)
+        self.foreign = False
+        if type(keeper) is not Holding:
+            self.foreign = keeper is not None and not isinstance(keeper, Keeper)
+            idle = keeper is None or (self.foreign and queue is device._queues.only)
+            self.__class__ = _Unmanaged if idle else _Prompt
 
     def lend(self) -> object:
         """An object that keeps this memory valid for another library, even past `free`."""
         with self.device._lock:
             if self.pool and self.queue:
-                self.keeper = Holding(self.pool, self.handle, self.size, self.kind)
-                self.pool = None
+                (_SharedHolding if self.kind == "shared" else Holding)(self)
             return self.keeper
 
     def free(self) -> None:
-        # No call separates the reads from the writes, so two threads cannot both see the pool.
-        pool, queue, keeper = self.pool, self.queue, self.keeper
-        self.pool = self.queue = self.keeper = None
-        if pool is None or queue is None:
-            if keeper is not None and queue:
-                if not self.foreign:
-                    keeper.queues.add(queue)
-                elif queue is not queue.queues.only:
-                    queue.queues.hold(keeper if isinstance(keeper, Loan) else Loan(keeper, None), queue)
+        try:  # No call separates the reads from the writes, so two threads cannot both see the pool.
+            pool, queue, keeper = self.pool, self.queue, self.keeper
+        except AttributeError:  # Ctrl-C struck as it was being made.
             return
-        pool.in_use -= self.size
-        if self.kind == "shared":
-            return pool.put_back(self.handle, self.size, self.kind, {queue}, reusable=False)
-        pool.cached += self.size
-        pool.blocks[self.size, self.kind].append((self.handle, queue))
+        if queue is None:
+            return
+        if pool is None:
+            self.queue = self.keeper = None
+            if keeper is None:
+                return
+            if not self.foreign:
+                keeper.queues.add(queue)
+            elif queue is not queue.queues.only:
+                queue.queues.hold(keeper if isinstance(keeper, Loan) else Loan(keeper, None), queue)
+        elif self.kind == "shared":
+            pool.retire(self, {queue})
+        else:
+            self.pool = self.queue = None
+            pool.in_use -= self.size
+            self.shelf.append((self.handle, queue))
 
-    __del__ = free
+    __del__ = _free_later
+
+
+class _Prompt(Buffer):
+    __slots__ = ()
+    __del__ = _free_now
+
+
+class _Unmanaged(Buffer):
+    """It has nothing to do at its end but let go of its keeper."""
+
+    __slots__ = ()
+    __del__ = staticmethod(int)
+
+
+_blank = object.__new__
 
 
 class Pool:
@@ -123,7 +207,7 @@ class Pool:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.blocks: defaultdict[tuple[int, Kind], list[tuple[Handle, Queue]]] = defaultdict(list)
+        self.blocks: defaultdict[tuple[int, Kind], Stack[tuple[Handle, Queue]]] = defaultdict(Stack)
         self.unsettled: list[tuple[Handle, int, Kind, set[Queue]]] = []
         """Blocks that several queues used last. A finaliser cannot order those, so the next allocation does."""
         self.spent: list[tuple[Handle, Kind, set[Queue]]] = []
@@ -131,82 +215,105 @@ class Pool:
         self.reclaimers: list[Callable[[], None]] = []
         """Called before memory is released, to give back what has been kept for others who are done with it."""
         self.staging = Chunks(device)
-        self.in_use = self.cached = self.peak = 0
+        self.in_use = self.peak = 0
+        self.owned = 0
+        """The bytes in use, and those cached."""
         self.on_reuse = device.origin.on_reuse
 
     def take(self, size: int, kind: Kind, queue: Queue) -> Buffer:
         """A buffer of exactly `size` bytes, which `block_size` has rounded, ready for use on `queue`."""
-        if not size:
-            return Buffer(self.device, 0, 0, kind, queue, None)
-        blocks = self.blocks[size, kind]
+        if _dropped:
+            _collect()
+        # `Buffer.__init__`, without the cost of its call. Until it has a queue, it counts as freed.
+        buffer = _blank(Buffer)
+        buffer.device, buffer.size, buffer.kind = self.device, size, kind
+        buffer.pool, buffer.writer, buffer.foreign = self, (), False
+        buffer.shelf = shelf = self.blocks[size, kind]
+        buffer.queue = buffer.keeper = None
+        if self.unsettled and not shelf:
+            self._settle(queue)
         try:
-            handle, last = blocks.pop()
-        except IndexError:
-            if self.unsettled:
-                self._settle(queue)
-                return self.take(size, kind, queue)
-            handle = self._allocate(size, kind)
-        else:
-            if last is not queue:
-                handle = self._take_across(blocks, handle, last, queue)
-            self.cached -= size
-            if self.on_reuse:
-                self.on_reuse(handle, queue.handle)
-        self.in_use += size
+            if shelf:
+                buffer.handle, buffer.queue = shelf.popped
+                self.in_use += size
+        except IndexError:  # Another thread was quicker.
+            pass
+        if buffer.queue is None:
+            self._supply(buffer, queue)
+        elif buffer.queue is not queue or self.on_reuse:
+            self._hand_over(buffer, queue)
         if self.in_use > self.peak:
             self.peak = self.in_use
-        return Buffer(self.device, handle, size, kind, queue, self)
+        return buffer
 
-    def _take_across(self, blocks: list[tuple[Handle, Queue]], handle: Handle, last: Queue, queue: Queue) -> Handle:
-        """Prefer a block that needs no wait to the one in hand, which another queue used last."""
+    def _hand_over(self, buffer: Buffer, queue: Queue) -> None:
+        """Make a used block ready for `queue`. One that needs no wait takes its place, if there is one."""
+        blocks = buffer.shelf
         passed: list[tuple[Handle, Queue]] = []
+        last: Any = buffer.queue
         try:
             while last is not queue and not last.closed and len(passed) < 8:
                 try:
-                    block = blocks.pop()
+                    block = blocks.popped
                 except IndexError:
                     break
-                passed.append((handle, last))
-                handle, last = block
+                passed += [(buffer.handle, last)]
+                buffer.handle, buffer.queue = _, last = block
             if last is not queue:
                 queue.follow(last)
+                buffer.queue = queue
+            if self.on_reuse:
+                self.on_reuse(buffer.handle, queue.handle)
         except BaseException:
-            passed.append((handle, last))
+            buffer.free()
             raise
         finally:
-            blocks.extend(reversed(passed))
-        return handle
+            blocks += passed[::-1]
 
-    def _allocate(self, size: int, kind: Kind) -> Handle:
-        memory = self.device._memory
-        if self.cached > max(self.peak, _ALWAYS_KEPT):
+    def _supply(self, buffer: Buffer, queue: Queue) -> None:
+        """Give a block to a buffer whose shelf is empty."""
+        size, kind = buffer.size, buffer.kind
+        if not size:
+            buffer.handle, buffer.pool, buffer.queue = 0, None, queue
+            return
+        if kind == "shared":
+            buffer.__class__ = _Prompt
+        if (cached := self.owned - self.in_use) > _ALWAYS_KEPT and cached > self.peak:
             self._release_cached()
         self._release_spent()
+        allocate = Pool._allocate if queue is queue.queues.only else _allocate_natively
         try:
-            return memory.allocate(size, kind)
+            return allocate(self, buffer, queue)
         except OutOfMemoryError:
             gc.collect()
             self.trim()
         try:
-            return memory.allocate(size, kind)
+            return allocate(self, buffer, queue)
         except OutOfMemoryError:
             raise OutOfMemoryError(
                 f"{self.device} has no room for {size:,} bytes of {kind} memory: arrays hold {self.in_use:,} "
                 f"of its {self.device.info.memory:,} bytes. Free some, or work in smaller pieces"
             ) from None
 
-    def put_back(self, handle: Handle, size: int, kind: Kind, queues: set[Queue], reusable: bool) -> None:
-        """Take a block that `queues` may still be working on. Finalisers call this."""
-        if reusable:
-            self.cached += size
-            if len(queues) == 1:
-                self.blocks[size, kind].append((handle, next(iter(queues))))
-            else:
-                self.unsettled.append((handle, size, kind, queues))
-        elif self.device._queues.only:
-            self.device._memory.free(handle, kind)
+    def _allocate(self, buffer: Buffer, queue: Queue) -> None:
+        buffer.handle, buffer.queue = self.device._memory.allocate(buffer.size, buffer.kind), queue
+        self.owned += buffer.size
+        self.in_use += buffer.size
+
+    @uninterrupted
+    def retire(self, holder: Buffer | Holding, queues: set[Queue]) -> None:
+        """Take a block that is not to be reused, and that `queues` may still be working on. Finalisers call this."""
+        pool, holder.pool = holder.pool, None
+        if pool is None:
+            return
+        if isinstance(holder, Buffer):
+            holder.queue = None
+        self.in_use -= holder.size
+        self.owned -= holder.size
+        if self.device._queues.only:
+            self.device._memory.free(holder.handle, holder.kind)
         else:
-            self.spent.append((handle, kind, queues))
+            self.spent.append((holder.handle, holder.kind, queues))
 
     def _settle(self, queue: Queue) -> None:
         def order(block: tuple[Handle, int, Kind, set[Queue]]) -> None:
@@ -221,23 +328,33 @@ class Pool:
         for queue in queues:
             queue.drain()
         self.device._memory.free(handle, kind)
-        self.cached -= cached
+        self.owned -= cached
 
     def _release_spent(self) -> None:
         for reclaim in self.reclaimers:
             reclaim()
-        consume(self.spent, lambda block: self._release(*block))
+        if self.spent:
+            consume(self.spent, lambda block: self._release(*block))
 
+    @uninterrupted
     def _release_cached(self) -> None:
         consume(self.unsettled, lambda block: self._release(block[0], block[2], block[3], block[1]))
         for (size, kind), blocks in list(self.blocks.items()):
-            consume(blocks, lambda block: self._release(block[0], kind, {block[1]}, size))  # noqa: B023
+            if blocks:
+                consume(blocks, lambda block: self._release(block[0], kind, {block[1]}, size))  # noqa: B023
 
     def trim(self) -> None:
         """Release every block that no array holds."""
+        _collect()
+        self.device._queues.return_loans(wait=True)
         self._release_cached()
         self._release_spent()
         self.staging.trim()
 
     def stats(self) -> MemoryStats:
-        return MemoryStats(self.in_use, self.cached, self.peak)
+        _collect()
+        return MemoryStats(self.in_use, self.owned - self.in_use, self.peak)
+
+
+_allocate_natively = uninterrupted(Pool._allocate)
+"""A driver takes long to allocate, so that is where Ctrl-C tends to arrive."""

@@ -22,6 +22,8 @@ from typing import TYPE_CHECKING, Any
 from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
 from hal_core.runtime import recording
+from hal_core.runtime.interrupts import resend, uninterrupted
+from hal_core.runtime.lockfree import consume
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
@@ -91,6 +93,7 @@ class Queue:
         """Whether this is a borrowed stream that its owner destroyed before we let go of it."""
         return self.borrowed and self.retired and self.final is None
 
+    @uninterrupted
     def follow(self, other: Queue) -> None:
         """Hold later work here until the work now on `other` is done."""
         streams = self.queues.streams
@@ -160,17 +163,40 @@ class Queue:
     def drain(self) -> None:
         """Wait for the work now queued, leaving its faults to be reported later."""
         queues = self.queues
-        with queues.lock:
-            if self.closed or self.gone:
-                return
-            if self.final is not None:
-                queues.streams.done(self.final, True)
-                return
-            event = queues.streams.record(self.handle)
+        if self is queues.only:
+            return
+        if (
+            self.thread == threading.get_ident()
+            and (owner := getattr(queues.local, "owner", None))
+            and owner.queue is self
+        ):
+            return queues.streams.synchronize(self.handle)  # Nobody else can end it, so it needs no event.
+        events: list[Handle] = []
         try:
-            queues.streams.done(event, True)
+            with queues.lock:
+                if self.closed or self.gone:
+                    return
+                if self.final is not None:
+                    queues.streams.done(self.final, True)
+                    return
+                self._mark(events)
+            queues.streams.done(events[0], True)  # Ctrl-C may end the wait, where the backend lets it.
+            consume(events, queues.streams.release)
         finally:
-            queues.streams.release(event)
+            if events:
+                consume(events, queues.streams.release)
+
+    @uninterrupted
+    def _mark(self, events: list[Handle]) -> None:
+        events.append(self.queues.streams.record(self.handle))
+
+    @uninterrupted
+    def retire(self) -> None:
+        if not self.retired:
+            try:
+                self.final = self.queues.streams.record(self.handle)
+            finally:
+                self.retired = True
 
     def synchronize(self) -> None:
         """Wait for a queue that the caller owns, and report its faults."""
@@ -216,22 +242,34 @@ class Loan:
         self.stream: object = None
 
 
-class Owner:
-    """The right to add work to a queue. Dropping it retires the queue."""
+class _Spare:
+    __slots__ = ("queue", "spare")
+    queue: Queue
+    spare: _Spare
 
-    __slots__ = ("queue",)
+
+class Owner(_Spare):
+    """The right to add work to a queue. Dropping it retires the queue.
+
+    Python skips a finaliser if Ctrl-C strikes as it starts. `spare` is a second owner, for that case only.
+    """
+
+    __slots__ = ()
 
     def __init__(self, queue: Queue) -> None:
-        self.queue = queue
+        spare = object.__new__(Owner)
+        self.queue = spare.queue = queue
+        self.spare, spare.spare = spare, _Spare()
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        self.spare.__class__ = _Spare
         queue = self.queue
-        queues = queue.queues
-        if queue is not queues.only and not finalizing() and queues.live():
-            try:
-                queue.final = queues.streams.record(queue.handle)
-            finally:
-                queue.retired = True
+        try:
+            if queue is not queue.queues.only and not finalizing() and queue.queues.live():
+                queue.retire()
+        except KeyboardInterrupt:
+            queue.retired = True
+            resend()
 
 
 class Queues:
@@ -251,6 +289,7 @@ class Queues:
         self.in_transit.closed = True
         self.only = None if streams else Queue(self, 0)
         """The one queue behind every stream of a synchronous device."""
+        self.only_owner = self.only and Owner(self.only)
         self.pid = os.getpid()
         if streams:
             _asynchronous.add(self)
@@ -278,16 +317,21 @@ class Queues:
     def default(self) -> Owner:
         """This thread's default stream."""
         if not hasattr(self.local, "owner"):
+            thread = threading.get_ident()
             self.local.owner = self.create("normal", default=True)
-            self.local.owner.queue.thread = threading.get_ident()
+            self.local.owner.queue.thread = thread
         owner: Owner = self.local.owner
         return owner
 
     def create(self, priority: Priority, default: bool = False, native: int | None = None) -> Owner:
         """A new queue, or one around another library's `native` stream."""
         self.usable()
-        if self.only and native is None:
-            return Owner(self.only)
+        if self.only_owner and native is None:
+            return self.only_owner
+        return self._create(priority, default, native)
+
+    @uninterrupted
+    def _create(self, priority: Priority, default: bool, native: int | None) -> Owner:
         self.reap()
         handle = self.streams.create(priority, default) if native is None else self.streams.borrow(native)
         queue = Queue(self, handle, borrowed=native is not None)
@@ -295,6 +339,7 @@ class Queues:
             self.open.append(queue)
         return Owner(queue)
 
+    @uninterrupted
     def reap(self) -> None:
         """Release the retired queues whose work is done. One with a fault is kept until that is reported."""
         with self.lock:
@@ -306,6 +351,7 @@ class Queues:
                         self._close(queue)
             self.open = [queue for queue in self.open if queue.fault or not queue.closed]
 
+    @uninterrupted
     def hold(self, loan: Loan, queue: Queue) -> None:
         """Keep another library's memory from it until the work now on `queue` is done. Finalisers call this.
 
@@ -329,14 +375,15 @@ class Queues:
         self.null = self.null or Queue(self, self.streams.borrow(0), borrowed=True)
         return self.null
 
-    def return_loans(self) -> None:
-        """Let go of the memory in `hold` whose work is done."""
+    @uninterrupted
+    def return_loans(self, wait: bool = False) -> None:
+        """Let go of the memory in `hold` whose work is done, or with `wait` of all."""
         with self.lock:
             while self.loans:
                 _, queue, event = self.loans[0]
                 if event is None:
                     queue.drain()
-                elif not self.streams.done(event, False):
+                elif not self.streams.done(event, wait):
                     return
                 self.loans.popleft()
                 if event is not None:
@@ -385,7 +432,8 @@ class Queues:
         for queue in sources:
             queue.unchecked = [queue]
             queue.drain()
-        self.reap()
+        if self.open:
+            self.reap()
         self.report(sources)
         for each in checked:
             each.clear()

@@ -48,7 +48,7 @@ class RefExecutable(Executable):
                 Region.of(x) if isinstance(param, ArrayParam) else param.kind(x)
                 for param, x in zip(self.program.params, arguments, strict=True)
             ]
-            stream.submit(lambda: self._run(ndrange, leaves))
+            stream.submit(lambda: self._run(ndrange, leaves), kernel=True)
 
         return launch
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import hal_core as hal
-from hal_core.plugin import Priority, Streams
+from hal_core.plugin import Priority, Streams, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.testing import Simulation
@@ -40,12 +40,16 @@ os.register_at_fork(before=_engine.acquire, after_in_parent=_engine.release, aft
 
 @dataclass(eq=False)
 class Step:
-    """One entry of a stream. With no `work` it is an event, or a wait if it comes `after` one."""
+    """One entry of a stream. With no `work` it is an event, or a wait if it comes `after` one.
+
+    Ctrl-C cuts short only a `kernel`, which may never end. Any other work would lose data for no gain.
+    """
 
     stream: Stream
     work: Callable[[], object] | None = None
     after: Step | None = None
     held: int = 0
+    kernel: bool = False
     serial: int = field(default_factory=lambda: next(_serials))
     finished: float | None = None
     polls: int = 0
@@ -69,17 +73,17 @@ class Stream:
         self.held = 0
         self.fault: Exception | None = None
 
-    def submit(self, work: Callable[[], object], held: int = 0) -> Step:
+    def submit(self, work: Callable[[], object], held: int = 0, kernel: bool = False) -> Step:
         """Queue `work`, which keeps `held` bytes of host data alive."""
-        step = self.append(Step(self, work, held=held))
-        self.held += held
+        step = self.append(Step(self, work, held=held, kernel=kernel))
         if len(self.steps) > _BACKLOG or self.held > _HELD_BYTES:
-            self.streams.finish(step)
+            self.streams.reach(step)
         return step
 
     def append(self, step: Step) -> Step:
         if self not in self.streams.open:
             raise hal.BackendError("submit", 1, "the stream has been destroyed", f"ref:{self.streams.index}")
+        self.held += step.held
         self.steps.append(step)
         return step
 
@@ -98,6 +102,8 @@ class Stream:
             step.finished = time.perf_counter()
             self.held -= step.held
             self.steps.popleft()
+
+    run_whole = uninterrupted(run_next)
 
 
 class LateStreams(Streams):
@@ -131,7 +137,7 @@ class LateStreams(Streams):
         event.polls += 1
         if block:
             self.simulation.attempt("synchronize", self.index)
-            self.finish(event)
+            self.reach(event)
         elif event.polls > _POLLS:
             self._advance(event)
         return event.finished is not None
@@ -141,6 +147,13 @@ class LateStreams(Streams):
         return end.finished - start.finished
 
     def finish(self, goal: Step) -> None:
+        """Run work that the host waits for. If the wait is given up, it must not write to the host's memory later."""
+        try:
+            self.reach(goal)
+        finally:
+            goal.work = None
+
+    def reach(self, goal: Step) -> None:
         """Run until `goal` has."""
         while goal.finished is None:
             self._advance(goal)
@@ -159,6 +172,6 @@ class LateStreams(Streams):
             chosen = max([needed, *(step for step in heads if not step.blocker)], key=lambda step: step.rank)
             self.running = True
             try:
-                chosen.stream.run_next()
+                (Stream.run_whole if chosen.work and not chosen.kernel else Stream.run_next)(chosen.stream)
             finally:
                 self.running = False
