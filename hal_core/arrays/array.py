@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Iterator
@@ -33,6 +34,14 @@ class ArrayType(NamedTuple):
 
 
 _types: dict[tuple[Any, ...], ArrayType] = {}
+
+
+_pack_address = struct.Struct("q").pack
+
+
+@functools.lru_cache(maxsize=4096)
+def _packed_geometry(shape: Shape, strides: Shape, itemsize: int) -> bytes:
+    return struct.pack(f"{2 * len(shape)}q", *shape, *[stride // itemsize for stride in strides])
 
 
 class Exported:
@@ -286,9 +295,8 @@ class Array(NumberLike):
 
     def _pack(self) -> bytes:
         """The address, shape and element strides, as generated code reads them."""
-        itemsize = self._dtype.itemsize
-        words = (self._buffer.handle + self._offset, *self._shape, *[s // itemsize for s in self._strides])
-        self._packed = packed = struct.pack(f"{len(words)}q", *words)
+        geometry = _packed_geometry(self._shape, self._strides, self._dtype.itemsize)
+        self._packed = packed = _pack_address(self._buffer.handle + self._offset) + geometry
         return packed
 
 

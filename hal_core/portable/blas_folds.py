@@ -1,6 +1,7 @@
-"""The BLAS routines that turn vectors into one number, with no need of group operations.
+"""The BLAS routines that turn vectors into one number.
 
 In each pass an item folds up to 256 elements into a state, which is a tuple of numbers, until one state is left.
+On a GPU that has group operations, each group then merges its items' states, which saves most of the passes.
 On a CPU, the first pass gives each item a stretch of the vector instead, and leaves the C compiler to
 spread that over the lanes of a register.
 """
@@ -19,7 +20,8 @@ from hal_core.arrays import storage
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.kernels.kernel import Kernel, kernel
-from hal_core.language import Const, bitcast, fma, global_id, global_index, global_size
+from hal_core.language import Const, bitcast, fma, global_id, global_index, global_size, group_max, group_min, group_sum
+from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall, DeviceInfo
 from hal_core.portable.elementwise import scatter
 
@@ -29,6 +31,8 @@ _DEEP, _SHALLOW = 256, 16
 """How many elements an item folds. A pass that would not fill the device goes by more items with less to do."""
 _WIDTH = 256
 """How many neighbouring items read neighbouring elements."""
+_BATCH = 4
+"""How many loads a GPU's item needs in flight."""
 _STRETCH = 4096
 """The longest stretch. One with gaps may be summed in a single lane, so it is only `_DEEP` long."""
 
@@ -39,6 +43,15 @@ def _add(a: Any, b: Any) -> Any:
 
 def _gather(arrays: Any, k: int) -> Any:
     return (arrays[0][k], *_gather(arrays[1:], k)) if arrays else ()
+
+
+def _add_over_group(state: Any) -> Any:
+    return (group_sum(state[0]), *_add_over_group(state[1:])) if state else ()
+
+
+def _greatest_over_group(state: Any) -> Any:
+    best = group_max(state[0])
+    return best, group_min(state[1] if state[0] == best else 1 << 62)
 
 
 class _Fold(NamedTuple):
@@ -52,6 +65,7 @@ class _Fold(NamedTuple):
     merge: Callable[[Any, Any], Any] = _add
     finish: Callable[[Any], Any] = lambda state: state[0]
     stretch: Callable[[Any, int, int], Any] | None = None
+    over_group: Callable[[Any], Any] = _add_over_group
 
 
 def _folded(start: Any, term: Any, merge: Any, v: Any, first: int, count: int) -> Any:
@@ -146,7 +160,7 @@ def _greatest(real: Any) -> _Fold:
             place = min(place, word(k) if rank(v, first + k) == best else word(_STRETCH))
         return merge(term(v, first), term(v, first + place))
 
-    return _Fold((real(-2), np.int64(0)), term, merge, lambda state: state[1], stretch)
+    return _Fold((real(-2), np.int64(0)), term, merge, lambda state: state[1], stretch, _greatest_over_group)
 
 
 @functools.cache
@@ -162,32 +176,39 @@ def _fold(routine: str, dtype: DType) -> _Fold:
 
 
 @functools.cache
-def _pass(routine: str, dtype: DType, first: bool, last: bool) -> Kernel:
-    start, term, merge, finish, _ = _fold(routine, dtype)
+def _pass(routine: str, dtype: DType, first: bool, last: bool, grouped: bool = False) -> Kernel:
+    start, term, merge, finish, _, over_group = _fold(routine, dtype)
     read = term if first else _gather
 
-    @kernel(checked=False)
+    @kernel(checked=False, group=(1, _WIDTH) if grouped else None)
     def blas_fold(outputs: Any, inputs: Const, depth: int) -> None:
         chunk, lane = global_index()
         width, length = global_size(1), len(inputs[0])
         begin = chunk * width * depth
         rounds = min((length - begin) // width, depth)
         state = start
-        for k in range(rounds):
+        batched = rounds // _BATCH if grouped else 0
+        for k in range(batched):
+            for turn in range(_BATCH):
+                state = merge(state, read(inputs, begin + (_BATCH * k + turn) * width + lane))
+        for k in range(_BATCH * batched, rounds):
             state = merge(state, read(inputs, begin + k * width + lane))
         if rounds < depth and begin + rounds * width + lane < length:
             state = merge(state, read(inputs, begin + rounds * width + lane))
-        if last:
-            outputs[0][()] = finish(state)
-        else:
-            scatter(outputs, chunk * width + lane, state)
+        if grouped:
+            state = over_group(state)
+        if not grouped or lane == 0:
+            if last:
+                outputs[0][()] = finish(state)
+            else:
+                scatter(outputs, chunk if grouped else chunk * width + lane, state)
 
     return blas_fold
 
 
 @functools.cache
 def _stretches(routine: str, dtype: DType, length: int) -> Kernel:
-    start, term, merge, _, stretch = _fold(routine, dtype)
+    start, term, merge, _, stretch, _ = _fold(routine, dtype)
 
     @kernel(checked=False, math="fast")
     def blas_stretch(outputs: Any, inputs: Const, depth: int) -> None:
@@ -208,18 +229,21 @@ def prepare(call: BlasCall, info: DeviceInfo) -> Callable[..., None]:
     reals = (length,), (dtype.itemsize,), 0, dtype
     kinds = [dtypes.resolve(value.dtype) for value in _fold(routine, dtype).start]
     passes: list[tuple[Kernel, tuple[int, ...], int]] = []
+    shapes: list[tuple[int]] = []
+    grouped = info.wave_size > 1 and capabilities.GROUPS in info.capabilities and info.max_group_size >= _WIDTH
     if info.wave_size == 1 and length > _DEEP:
         depth = _STRETCH if dense else _DEEP
         length = -(-length // depth)
         passes.append((_stretches(routine, dtype, depth), (length,), depth))
-    while length > _DEEP:
-        depth = _DEEP if length >> 22 else _SHALLOW
+        shapes.append((length,))
+    while length > (_WIDTH * _SHALLOW if grouped else _DEEP):
+        depth = (_DEEP // 4 if grouped else _DEEP) if length >> 22 else _SHALLOW
         width = min(_WIDTH, -(-length // depth))
         chunks = -(-length // (width * depth))
-        passes.append((_pass(routine, dtype, not passes, False), (chunks, width), depth))
-        length = chunks * width
-    passes.append((_pass(routine, dtype, not passes, True), (1, 1), _DEEP))
-    shapes = [(math.prod(ndrange),) for _, ndrange, _ in passes[:-1]]
+        passes.append((_pass(routine, dtype, not passes, False, grouped), (chunks, width), depth))
+        length = chunks if grouped else chunks * width
+        shapes.append((length,))
+    passes.append((_pass(routine, dtype, not passes, True, grouped), (1, _WIDTH if grouped else 1), _DEEP))
     launches: dict[int, Callable[..., None]] = {}
 
     def run(stream: Any, *arrays: Array) -> None:
