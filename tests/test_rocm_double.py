@@ -143,6 +143,7 @@ def test_the_double_works_without_amds_headers(install, version):
         ("has_waves_and_barriers", 0),
         ("runs_streams_late", 0),
         ("refuses_misuse", 0),
+        ("gives_the_real_codes", 0),
         ("captures_without_running", 0),
         ("refuses_misuse_of_graphs", 0),
         ("notices_stray_work", 0),

@@ -103,6 +103,23 @@ def refuses_misuse():
     )
 
 
+def gives_the_real_codes():
+    """These are what HIP 6.4.3 gave."""
+    memory, function = driver.allocate(512, "device"), driver.function(load("gfx942"), "k")
+    for code, call in (
+        (1, lambda: launch(function, memory, 1, grid=0)),
+        (1, lambda: launch(function, memory, 1, block=2048)),
+        (719, lambda: launch(function, memory, 1, block=256)),
+        (9, lambda: launch(function, memory, 1, grid=1 << 25)),
+        (900, lambda: driver.capture(0, lambda: None)),
+        (200, lambda: driver.load_module(bytes(64))),
+        (1, lambda: driver.load_module(b"CCOB".ljust(64))),
+        (209, lambda: load("gfx1100")),
+    ):
+        with pytest.raises(hal.BackendError, match=f"with code {code}:"):
+            call()
+
+
 def captures_without_running():
     address, stream = driver.allocate(4, "device"), driver.create_stream("normal", False)
     graph = driver.capture(stream, lambda: driver.zero(address, 4, stream))

@@ -7,6 +7,8 @@
 
 API(hipModuleLoadData, (hipModule_t *handle, const void *image),
     auto head = (const CodeObject *)image;
+    // Clang's bundles, plain and compressed, never have code for the double's GPUs.
+    if (!memcmp(image, "__CLANG_", 8) || !memcmp(image, "CCOB", 4)) return hipErrorInvalidValue;
     if (memcmp(head->magic, CODE_MAGIC, sizeof CODE_MAGIC)) return hipErrorInvalidImage;
     REQUIRE(all.gpus[current].architecture == head->architecture, hipErrorNoBinaryForGpu, "code for another GPU");
     char path[] = DOUBLE_ROOT "/module-XXXXXX";
@@ -51,10 +53,11 @@ API(hipModuleLaunchKernel,
     const DoubleKernel *kernel = function->kernel;
     REQUIRE(parameters && !extra && !dynamic_shared, hipErrorInvalidValue, "only kernelParams may be given");
     for (uint64_t threads : {uint64_t(gx) * bx, uint64_t(gy) * by, uint64_t(gz) * bz})
-        REQUIRE(threads && !(threads >> 32), hipErrorInvalidConfiguration, "an axis that is empty, or of 2^32 threads");
+        REQUIRE(!(threads >> 32), hipErrorInvalidConfiguration, "an axis of 2^32 threads");
+    REQUIRE(gx && gy && gz && bx && by && bz, hipErrorInvalidValue, "an empty axis");
+    REQUIRE(1.0 * bx * by * bz <= grid::MAX_THREADS, hipErrorInvalidValue, "a block larger than any may be");
     REQUIRE(!(gx >> 31) && gy <= 1 << 16 && gz <= 1 << 16, hipErrorInvalidValue, "too many blocks along an axis");
-    REQUIRE(1.0 * bx * by * bz <= std::min(kernel->max_threads, grid::MAX_THREADS), hipErrorLaunchFailure,
-            "a block past the launch bound");
+    REQUIRE(1.0 * bx * by * bz <= kernel->max_threads, hipErrorLaunchFailure, "a block past the launch bound");
     REQUIRE(kernel->shared_end - kernel->shared_begin <= SHARED_BYTES, hipErrorInvalidValue, "too much shared memory");
 
     // Arguments are copied now. Any eight bytes of them that look like an address are taken for one.
@@ -80,6 +83,7 @@ API(hipModuleLaunchKernel,
 // Graphs. A capture has one stream: events, which could fork it, are refused there.
 
 API(hipStreamBeginCapture, (hipStream_t handle, hipStreamCaptureMode mode),
+    REQUIRE(handle, hipErrorStreamCaptureUnsupported, "the null stream");
     FIND(stream, all.streams, handle);
     REQUIRE_CURRENT(stream);
     REQUIRE(mode == hipStreamCaptureModeRelaxed, hipErrorInvalidValue, "a mode that forbids allocations elsewhere");
