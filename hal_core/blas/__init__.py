@@ -4,20 +4,27 @@ Operands are arrays, mirrors or, on the CPU, NumPy arrays, all of one float or c
 change an array return it. Those that give a number return a 0-d array on the device, without waiting.
 """
 
+# The entries are generated code, which has no types.
+# mypy: warn-return-any=False
+
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
+from hal_core.arrays.array import Array
+from hal_core.arrays.foreign import Tensor
+from hal_core.arrays.mirrored import Mirrored
 from hal_core.blas import fastpath
 
 __all__ = ["asum", "axpy", "copy", "dot", "gemm", "gemv", "ger", "iamax", "nrm2", "scal", "swap", "vdot"]
 
-Operand: TypeAlias = Any
+Operand: TypeAlias = Tensor | Mirrored
+Out = TypeVar("Out", bound=Operand)
 
 _asum, _axpy, _copy, _dot, _gemm, _gemv, _ger, _iamax, _nrm2, _scal, _swap, _vdot = map(fastpath.entry, __all__)
 
 
-def copy(x: Operand, y: Operand) -> Operand:
+def copy(x: Operand, y: Out) -> Out:
     """`y[...] = x`."""
     return _copy(x, y)
 
@@ -27,52 +34,52 @@ def swap(x: Operand, y: Operand) -> None:
     _swap(x, y)
 
 
-def scal(alpha: complex, x: Operand) -> Operand:
+def scal(alpha: complex, x: Out) -> Out:
     """`x *= alpha`."""
     return _scal(alpha, x)
 
 
-def axpy(alpha: complex, x: Operand, y: Operand) -> Operand:
+def axpy(alpha: complex, x: Operand, y: Out) -> Out:
     """`y += alpha * x`."""
     return _axpy(alpha, x, y)
 
 
-def dot(x: Operand, y: Operand, out: Operand = None) -> Operand:
+def dot(x: Operand, y: Operand, out: Out | None = None) -> Out | Array:
     """`sum(x * y)`, with no conjugation."""
     return _dot(x, y, out)
 
 
-def vdot(x: Operand, y: Operand, out: Operand = None) -> Operand:
+def vdot(x: Operand, y: Operand, out: Out | None = None) -> Out | Array:
     """`sum(conj(x) * y)`."""
     return _vdot(x, y, out)
 
 
-def nrm2(x: Operand, out: Operand = None) -> Operand:
+def nrm2(x: Operand, out: Out | None = None) -> Out | Array:
     """The Euclidean norm of all elements, which overflows or underflows only if the result does."""
     return _nrm2(x, out)
 
 
-def asum(x: Operand, out: Operand = None) -> Operand:
+def asum(x: Operand, out: Out | None = None) -> Out | Array:
     """`sum(abs(x.real) + abs(x.imag))`."""
     return _asum(x, out)
 
 
-def iamax(x: Operand, out: Operand = None) -> Operand:
+def iamax(x: Operand, out: Out | None = None) -> Out | Array:
     """The first position, from 0 and in C order, with the greatest `abs(x.real) + abs(x.imag)`, as int64."""
     return _iamax(x, out)
 
 
-def gemv(a: Operand, x: Operand, y: Operand = None, *, alpha: complex = 1, beta: complex = 0) -> Operand:
+def gemv(a: Operand, x: Operand, y: Out | None = None, *, alpha: complex = 1, beta: complex = 0) -> Out | Array:
     """`y = alpha * a @ x + beta * y`. With `beta=0`, `y` is not read and may be left out."""
     return _gemv(alpha, beta, a, x, y)
 
 
-def ger(x: Operand, y: Operand, a: Operand, *, alpha: complex = 1) -> Operand:
+def ger(x: Operand, y: Operand, a: Out, *, alpha: complex = 1) -> Out:
     """`a += alpha * outer(x, y)`, with no conjugation."""
     return _ger(alpha, x, y, a)
 
 
-def gemm(a: Operand, b: Operand, c: Operand = None, *, alpha: complex = 1, beta: complex = 0) -> Operand:
+def gemm(a: Operand, b: Operand, c: Out | None = None, *, alpha: complex = 1, beta: complex = 0) -> Out | Array:
     """`c = alpha * a @ b + beta * c`. With `beta=0`, `c` is not read and may be left out.
 
     A leading axis makes a batch, and broadcasts. float16 and bfloat16 work too, with sums in float32.

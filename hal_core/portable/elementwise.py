@@ -7,7 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple, overload
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -107,7 +107,11 @@ class _Plan(NamedTuple):
         return self.launch is not None
 
 
-class Elementwise:
+Result = TypeVar("Result", covariant=True)
+Out = TypeVar("Out")
+
+
+class Elementwise(Generic[Result]):
     """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers.
 
     Each has a subclass of its own, whose `__call__` is the short path for the latest pattern of arguments.
@@ -137,6 +141,12 @@ class Elementwise:
             raise TypeError(f"{self.__name__} cannot be given keyword-only arguments: make them ordinary parameters")
         return bound.args
 
+    @overload
+    def __call__(self, /, *arguments: complex | np.generic, out: None = None, **named: complex | np.generic) -> Any: ...
+    @overload
+    def __call__(self, /, *arguments: Any, out: None = None, **named: Any) -> Result: ...
+    @overload
+    def __call__(self, /, *arguments: Any, out: Out, **named: Any) -> Out: ...
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
         if named or len(arguments) != self.__hal_function__.__code__.co_argcount:
             arguments = self._positional(arguments, named)
@@ -268,24 +278,37 @@ def _trampled(x: Array, output: Array) -> bool:
     return not (aligned and same_start)
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[..., complex | np.generic], /) -> Elementwise[Array]: ...
+    @overload
+    def __call__(self, function: Callable[..., tuple[Any, ...]], /) -> Elementwise[tuple[Array, ...]]: ...
+
+
 @overload
-def elementwise(function: Callable[..., Any], /, *, math: str = ..., checked: bool = ...) -> Elementwise: ...
+def elementwise(
+    function: Callable[..., complex | np.generic], /, *, math: str = ..., checked: bool = ...
+) -> Elementwise[Array]: ...
 @overload
-def elementwise(*, math: str = ..., checked: bool = ...) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(
+    function: Callable[..., tuple[Any, ...]], /, *, math: str = ..., checked: bool = ...
+) -> Elementwise[tuple[Array, ...]]: ...
+@overload
+def elementwise(*, math: str = ..., checked: bool = ...) -> _Decorator: ...
 def elementwise(function: Callable[..., Any] | None = None, /, *, math: str = "default", checked: bool = True) -> Any:
     """Make a function that returns a number, or a tuple of them, work on arrays. The options are `hal.kernel`'s."""
 
-    def decorate(function: Callable[..., Any]) -> Elementwise:
+    def decorate(function: Callable[..., Any]) -> Elementwise[Any]:
         if not isinstance(function, FunctionType):
             raise TypeError(f"@hal.elementwise goes on a plain Python function, not on {function!r}")
-        made: Elementwise = type("Elementwise", (Elementwise,), {})(function, math, checked)
+        made: Elementwise[Any] = type("Elementwise", (Elementwise,), {})(function, math, checked)
         return made
 
     return decorate if function is None else decorate(function)
 
 
 @elementwise
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: float) -> float:
     """The logistic function, `1 / (1 + exp(-x))`. Floats keep their dtype, and integers give float64."""
     dtype = np.dtype(type(x))
     if dtype.kind in ("b", "i", "u"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from hal_core.portable.philox import Key
 
 Out: TypeAlias = "Array | mirrored.Mirrored | HostArray | None"
+Into = TypeVar("Into", bound="Array | mirrored.Mirrored | HostArray")
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _DTYPES = {
@@ -82,21 +83,21 @@ class Generator:
         with self._lock:
             self._state = state
 
-    def bits(self, n: Any = None, *, out: Out = None) -> Any:
+    def bits(self, n: Any = None, *, out: Into | None = None) -> Into | Array:
         """The next `n` words of the stream, as uint32. `n` may be a shape."""
         return self._draw("bits", (), n, _dtype("bits", None, out), out)
 
-    def random(self, shape: Any = None, dtype: Any = None, *, out: Out = None) -> Any:
+    def random(self, shape: Any = None, dtype: Any = None, *, out: Into | None = None) -> Into | Array:
         """Uniform floats in [0, 1), float64 by default."""
         return self._draw("random", (), shape, _dtype("random", dtype, out), out)
 
-    def normal(self, shape: Any = None, dtype: Any = None, *, out: Out = None) -> Any:
+    def normal(self, shape: Any = None, dtype: Any = None, *, out: Into | None = None) -> Into | Array:
         """Normal floats of mean 0 and variance 1, float64 by default."""
         return self._draw("normal", (), shape, _dtype("normal", dtype, out), out)
 
     def integers(
-        self, low: int, high: int | None = None, shape: Any = None, dtype: Any = None, *, out: Out = None
-    ) -> Any:
+        self, low: int, high: int | None = None, shape: Any = None, dtype: Any = None, *, out: Into | None = None
+    ) -> Into | Array:
         """Uniform integers in [low, high), or in [0, low) with no `high`. They are int64 by default."""
         dtype = _dtype("integers", dtype, out)
         low, high = (0, integer(low, "high")) if high is None else (integer(low, "low"), integer(high, "high"))
@@ -156,7 +157,9 @@ class Generator:
         if self._vendor:
             raise UnsupportedError(f"a vendor's generator on {self._device} cannot {action}: use engine='philox'")
 
-    def _draw(self, distribution: str, parameters: tuple[int, ...], shape: Any, dtype: DType, out: Out) -> Any:
+    def _draw(
+        self, distribution: str, parameters: tuple[int, ...], shape: Any, dtype: DType, out: Into | None
+    ) -> Into | Array:
         recording.refuse("a draw from a generator")
         device = self._device
         if dtype.itemsize == 8 and dtype.kind == "f":

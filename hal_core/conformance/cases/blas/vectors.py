@@ -44,7 +44,7 @@ def _numbers(x: Operand, y: Operand) -> None:
     same(results[2], sizes.sum(), "asum")
     close(results[3], np.linalg.norm(wide.ravel()), 4, "nrm2")
     position = blas.iamax(x.array)
-    assert (position.dtype, position.device) == (np.int64, x.array.device)
+    assert (position.dtype, position.device) == (np.dtype(np.int64), x.array.device)
     equal(position, sizes.argmax(), "iamax")
 
 
