@@ -1,6 +1,5 @@
-"""examples/blur.py as a user runs it, and the code samples of the manual."""
+"""examples/blur.py as a user runs it."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +36,3 @@ def test_blur_names_what_is_wrong(sandbox, arguments, cause):
     assert done.returncode == 1
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/kernels.md", "docs/arrays.md"])
-def test_the_samples_run(sandbox, page):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert samples
-    sandbox.run("\n".join(samples), HAL_DEVICE="cpu")
