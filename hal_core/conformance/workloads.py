@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -113,3 +114,11 @@ def in_threads(*jobs: Callable[[], T]) -> list[T]:
     for pool in pools:
         pool.shutdown()
     return [future.result() for future in futures]
+
+
+def settle(device: hal.Device) -> int:
+    """Empty the pool, and return the bytes still in use. Earlier cases leave cycles that could otherwise go later."""
+    gc.collect()
+    device.synchronize()
+    device.trim()
+    return device.memory_stats().in_use

@@ -8,7 +8,7 @@ import hal_core as hal
 from hal_core.conformance.catalog import Skip, case
 from hal_core.conformance.expect import equal, identical, raises
 from hal_core.conformance.samples import ALL, noise, ramp
-from hal_core.conformance.workloads import add_late
+from hal_core.conformance.workloads import add_late, settle
 from hal_core.dtypes import named
 
 
@@ -47,7 +47,7 @@ def every_dtype_and_layout_is_shared(device: hal.Device) -> None:
 
 @case()
 def lent_memory_outlives_its_array_and_then_returns(device: hal.Device) -> None:
-    before, x = device.memory_stats().in_use, hal.array(ramp(100))
+    before, x = settle(device), hal.array(ramp(100))
     taken = _taken(x)
     x.free()
     hal.zeros(100, np.int32)
@@ -79,7 +79,7 @@ def any_array_can_be_asked_for_on_the_host(device: hal.Device) -> None:
 
 @case()
 def a_move_gives_the_producer_its_memory_back(device: hal.Device) -> None:
-    before, x = device.memory_stats().in_use, hal.array(ramp(100))
+    before, x = settle(device), hal.array(ramp(100))
     _taken(x)
     back = hal.to_numpy([_Producer(x)])
     x.free()

@@ -1,30 +1,20 @@
 """Freeing, reuse and the accounts of the pool."""
 
-import gc
-
 import numpy as np
 
 import hal_core as hal
 from hal_core.conformance.catalog import case
 from hal_core.conformance.expect import equal, raises
 from hal_core.conformance.samples import ramp
-from hal_core.conformance.workloads import add, add_late, double_into, stall
+from hal_core.conformance.workloads import add, add_late, double_into, settle, stall
 from hal_core.plugin import capabilities as can
 
 SIZE = 1 << 20
 
 
-def _settle(device: hal.Device) -> int:
-    """Empty the pool, and return the bytes still in use."""
-    gc.collect()
-    device.synchronize()
-    device.trim()
-    return device.memory_stats().in_use
-
-
 @case()
 def the_accounts_follow_an_array(device: hal.Device) -> None:
-    before = _settle(device)
+    before = settle(device)
     x = hal.empty(SIZE, np.uint8)
     held = device.memory_stats()
     assert SIZE <= held.in_use - before <= 2 * SIZE and held.cached == 0 and held.peak >= held.in_use, held
@@ -35,7 +25,7 @@ def the_accounts_follow_an_array(device: hal.Device) -> None:
 
 @case()
 def a_freed_block_is_reused(device: hal.Device) -> None:
-    _settle(device)
+    settle(device)
     for _ in range(20):
         hal.empty(SIZE, np.uint8).free()
     assert device.memory_stats().cached == SIZE, device.memory_stats()
@@ -73,7 +63,7 @@ def a_view_keeps_its_memory(device: hal.Device) -> None:
 
 @case()
 def freeing_twice_frees_once(device: hal.Device) -> None:
-    before = _settle(device)
+    before = settle(device)
     x = hal.empty(64, np.int32)
     x.free()
     x.free()
@@ -107,7 +97,7 @@ def a_freed_array_and_its_views_are_refused(device: hal.Device) -> None:
 @case(rounds=3)
 def a_block_that_a_stream_still_writes_is_not_reused_early(device: hal.Device) -> None:
     writer, other = hal.Stream(), hal.Stream()
-    _settle(device)
+    settle(device)
     with writer:
         add_late(hal.zeros(64, np.int32), 5)
     with other:
@@ -119,7 +109,7 @@ def a_block_that_a_stream_still_writes_is_not_reused_early(device: hal.Device) -
 @case(rounds=3)
 def a_block_that_a_stream_still_reads_is_not_reused_early(device: hal.Device) -> None:
     reader, other, result = hal.Stream(), hal.Stream(), hal.zeros(64, np.int32)
-    _settle(device)
+    settle(device)
     with reader:
         x = hal.array(ramp(64))
         stall()
@@ -146,7 +136,7 @@ def trim_waits_for_work_on_freed_blocks(device: hal.Device) -> None:
 @case()
 def too_much_is_an_error_that_changes_nothing(device: hal.Device) -> None:
     kept = hal.array(ramp(64))
-    before = _settle(device)
+    before = settle(device)
     with raises(hal.OutOfMemoryError, str(device)):
         hal.empty(1 << 52, np.uint8)
     assert device.memory_stats().in_use == before and hal.current_device() is device
@@ -156,7 +146,7 @@ def too_much_is_an_error_that_changes_nothing(device: hal.Device) -> None:
 
 @case()
 def a_refused_creation_holds_no_memory(device: hal.Device) -> None:
-    before = _settle(device)
+    before = settle(device)
     with raises(ValueError):
         hal.full((4, 4), [1, 2, 3], np.int32)
     assert device.memory_stats().in_use == before
@@ -164,7 +154,7 @@ def a_refused_creation_holds_no_memory(device: hal.Device) -> None:
 
 @case(can.PINNED)
 def kinds_do_not_share_blocks(device: hal.Device) -> None:
-    _settle(device)
+    settle(device)
     hal.empty(4096, np.uint8).free()
     pinned = hal.empty(4096, np.uint8, kind="pinned")
     assert pinned.kind == "pinned" and device.memory_stats().cached == 4096
@@ -172,7 +162,7 @@ def kinds_do_not_share_blocks(device: hal.Device) -> None:
 
 @case(can.SHARED)
 def shared_arrays_are_never_pooled(device: hal.Device) -> None:
-    before = _settle(device)
+    before = settle(device)
     hal.zeros(64, np.int32, kind="shared").free()
     stats = device.memory_stats()
     assert (stats.in_use, stats.cached) == (before, 0), stats

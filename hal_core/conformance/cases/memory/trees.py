@@ -8,7 +8,7 @@ import hal_core as hal
 from hal_core.conformance.catalog import case
 from hal_core.conformance.expect import equal, identical, raises
 from hal_core.conformance.samples import ALL, noise, ramp
-from hal_core.conformance.workloads import add, add_late
+from hal_core.conformance.workloads import add, add_late, settle
 from hal_core.dtypes import named
 from hal_core.plugin import capabilities
 
@@ -57,7 +57,7 @@ def views_that_overlap_stay_views(device: hal.Device) -> None:
 
 @case()
 def a_slice_moves_only_what_it_needs(device: hal.Device) -> None:
-    huge, before = ramp(1024, 1024), _in_use(device)
+    huge, before = ramp(1024, 1024), settle(device)
     tree = [huge[:, 5], huge[::2, 5], huge[:, 900], huge[:4, 102:106], huge[2:6, 100:104]]
     moved = hal.to(tree, device)
     assert _in_use(device) - before < 32 << 10
@@ -78,7 +78,7 @@ def arrays_from_all_over_the_device_come_back(device: hal.Device) -> None:
 
 @case()
 def leaves_that_travel_together_are_independent(device: hal.Device) -> None:
-    before = _in_use(device)
+    before = settle(device)
     moved = hal.to([ramp(k) for k in range(1, 50)], device)
     moved[10].fill(0)
     moved[11].free()
@@ -106,7 +106,7 @@ def their_memory_waits_for_every_stream_that_used_it(device: hal.Device) -> None
 
 @case()
 def free_gives_back_every_buffer(device: hal.Device) -> None:
-    before, w = _in_use(device), ramp(300, 300)
+    before, w = settle(device), ramp(300, 300)
     moved = hal.to({"w": w, "views": (w.T, w[1]), "small": [ramp(3), ramp(5)], "name": "model"}, device)
     hal.free(moved)
     hal.free(moved)
