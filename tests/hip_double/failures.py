@@ -35,7 +35,7 @@ RELEASES = {
     "streams": {"destroy_stream", "_reap"},
     "allocations": {"free", "close_memory"},
     "graphs": {"destroy_graph", "hipGraphDestroy"},
-    "modules": {"unload_module"},
+    "modules": {"unload_module", "hipModuleUnload"},
     "programs": {"hiprtcDestroyProgram"},
     "handles": {"rocblas_destroy_handle"},
     "generators": {"_destroy"},
