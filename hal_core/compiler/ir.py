@@ -135,13 +135,20 @@ class Op(Value):
         return f"{self.name}{f'.{self.type}' if 'cast' in self.name else ''}({', '.join(map(repr, self.args))})"
 
 
+class _Unlocked(functools.cached_property[frozenset[Any]]):
+    """Python 3.11 has one lock for each such property, and threads would take a block's and a statement's crosswise."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else instance.__dict__.setdefault(self.attrname, self.func(instance))
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     body: tuple[Stmt, ...] = ()
     yields: tuple[Value, ...] = ()
     params: tuple[Var, ...] = ()
 
-    @functools.cached_property
+    @_Unlocked
     def free(self) -> frozenset[Var]:
         """The variables that it takes from outside."""
         needed = set(free_of(self.yields))
@@ -164,11 +171,11 @@ class Stmt:
     blocks: tuple[Block, ...] = ()
     detail: Any = field(default=None)
 
-    @functools.cached_property
+    @_Unlocked
     def free(self) -> frozenset[Var]:
         return free_of(self.operands).union(*[block.free for block in self.blocks])
 
-    @functools.cached_property
+    @_Unlocked
     def contains(self) -> frozenset[str]:
         """The kinds of statement in it, its own included."""
         return frozenset({self.op}).union(*[stmt.contains for block in self.blocks for stmt in block.body])

@@ -14,6 +14,7 @@ from hal_core.errors import BackendError
 from hal_core.gpu.blas_table import BlasLibrary
 from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Blas, BlasCall, ColumnMajor
+from hal_core.runtime.interrupts import uninterrupted
 
 _INT_MAX = 2**31 - 1
 
@@ -100,11 +101,15 @@ class VendorBlas(Blas):
 
     def _handle(self, stream: int, mode: int) -> _Handle:
         key = threading.get_ident(), stream
-        handle = self.handles.get(key) or self.handles.setdefault(key, _Handle(self.context.call(self._open, stream)))
+        handle = self.handles.get(key) or self._add(key)
         handle.mode = None
         self.context.call(self.api.call, self.names.set_pointer_mode, handle.native, mode)
         handle.mode = mode
         return handle
+
+    @uninterrupted
+    def _add(self, key: tuple[int, int]) -> _Handle:
+        return self.handles.setdefault(key, _Handle(self.context.call(self._open, key[1])))
 
     def _open(self, stream: int) -> int:
         api, names = self.api, self.names

@@ -36,11 +36,11 @@ class NativeGraph:
         self.graph = 0
         try:
             with _busy:
-                self.graph = context.call(self._capture, launches)
+                context.call(self._capture, launches)
         finally:
             _destroy_dropped()
 
-    def _capture(self, launches: Sequence[Callable[[int], None]]) -> int:
+    def _capture(self, launches: Sequence[Callable[[int], None]]) -> None:
         driver = self.context.driver
         spare = driver.create_stream("normal", False)
         try:
@@ -49,7 +49,7 @@ class NativeGraph:
                 for launch in launches:
                     launch(spare)
 
-            return driver.capture(spare, run)
+            self.graph = driver.capture(spare, run)
         finally:
             driver.destroy_stream(spare)
 

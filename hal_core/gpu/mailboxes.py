@@ -16,6 +16,7 @@ from hal_core.compiler import report
 from hal_core.compiler.program import Site
 from hal_core.dtypes import HostArray
 from hal_core.gpu.providers import Context, GpuMemory
+from hal_core.runtime.interrupts import uninterrupted
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Mailbox:
     report: int = 0
     flag: int = 0
     log: int = 0
+    ready: bool = False
     holders: weakref.WeakSet[MutableMapping[int, Any]] = field(default_factory=weakref.WeakSet)
     """Tables that keep these addresses under the stream's handle. They lose that entry when the mailbox closes."""
 
@@ -45,7 +47,13 @@ class Mailboxes:
             return self.numbers.setdefault((name, sites), len(self.numbers) + 1)
 
     def open(self, stream: int, prints: bool) -> Mailbox:
-        """The stream's mailbox. After a failed allocation, the next call makes what is still missing."""
+        """The stream's mailbox."""
+        mailbox = self.boxes.get(stream)
+        return mailbox if mailbox and mailbox.ready and (mailbox.log or not prints) else self._make(stream, prints)
+
+    @uninterrupted
+    def _make(self, stream: int, prints: bool) -> Mailbox:
+        """After a failed allocation, the next call makes what is still missing."""
         call, driver = self.context.call, self.driver
         with self.lock:
             mailbox = self.boxes.setdefault(stream, Mailbox())
@@ -56,6 +64,7 @@ class Mailboxes:
                 ctypes.c_uint32.from_address(mailbox.flag).value = 0
             if prints and not mailbox.log:
                 mailbox.log = call(driver.allocate, 8 * report.LOG_WORDS, "device")
+            mailbox.ready = True
         return mailbox
 
     def printing(self, launch: Callable[..., None]) -> Callable[..., None]:
