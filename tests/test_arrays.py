@@ -283,3 +283,9 @@ def test_a_fill_keeps_the_sign_of_zero():
         -1,
         1,
     ]
+
+
+def test_the_limit_on_axes_holds_for_copies_too():
+    for make in (hal.array, lambda x: hal.to([x], None)):
+        with pytest.raises(ValueError, match="33 axes"):
+            make(np.ones((1,) * 33))

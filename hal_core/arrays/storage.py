@@ -22,6 +22,7 @@ from hal_core.runtime.pool import Buffer, block_size
 @functools.lru_cache(maxsize=4096)
 def dense_block(shape: Shape, itemsize: int) -> tuple[Shape, int]:
     """The strides of a dense array, and the size of its block."""
+    layout.extents(shape, "a shape")
     if math.prod(extent or 1 for extent in shape) > layout.MAX_SIZE:
         raise OutOfMemoryError(f"an array of shape {shape} is past the limit of 2**53 elements")
     return layout.dense_strides(shape, itemsize), block_size(math.prod(shape) * itemsize)

@@ -59,6 +59,8 @@ def trace_call(
 ) -> tuple[Any, Inlined]:
     """Trace a call into the builder's current block."""
     if len(builder.frames) > 32:
+        if function not in builder.frames:
+            raise Refusal(f"{function.__name__}() is more than 32 calls deep, which is the limit")
         raise Refusal(f"{function.__name__}() calls itself, and kernels cannot recurse: write a loop")
     try:
         bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
