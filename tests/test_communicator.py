@@ -30,6 +30,7 @@ def test_three_ranks_that_give_mpi_device_pointers(sandbox):
 def test_two_ranks_on_the_rocm_double(install):  # noqa: F811
     names = ["gradients_agree", "tied_leaves_reduce_once", "work_in_flight_is_waited_for", "no_array_is_kept"]
     names += ["broadcast_and_allgather_of_a_model", "a_ring_in_which_all_send_first", "pointers_go_straight_or_staged"]
+    names += ["overlaps_that_differ_give_no_wrong_value"]
     with tempfile.NamedTemporaryFile("r") as log:
         passes(2, "rocm", *names, env=hip_double.environment(install()) | {"HIP_DOUBLE_MISUSE_LOG": log.name})
         assert not log.read()
@@ -62,11 +63,17 @@ def test_the_samples_run_on_several_ranks_and_alone(sandbox):
 
 def test_what_is_missing_is_named(sandbox):
     sandbox.run("""
-        import sys
+        import os, sys
         assert hal.Communicator and "mpi4py" not in sys.modules
         sys.modules["mpi4py"] = None
         with raises(hal.UnsupportedError, "hal-core[mpi]"):
             hal.Communicator()
+        assert hal.Communicator.if_parallel() is None
+        for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "PMIX_RANK"):
+            os.environ[name] = "2"
+            with raises(hal.UnsupportedError, "hal-core[mpi]"):
+                hal.Communicator.if_parallel()
+            del os.environ[name]
     """)
     launcher()
     script = """
@@ -88,6 +95,7 @@ def test_a_forked_child_is_refused_and_leaves_mpi_alone(sandbox):
         process.start()
         process.join()
         assert process.exitcode == 0 and comm.allreduce(np.ones(2)).sum() == 2
+        assert hal.Communicator.if_parallel() is None
         os.environ["HAL_MPI_GPU_AWARE"] = "yes"
         with raises(ValueError, "HAL_MPI_GPU_AWARE", "1 or 0"):
             hal.Communicator()

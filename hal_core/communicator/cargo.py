@@ -56,6 +56,11 @@ def empty(shape: Shape, dtype: DType, home: Device | None) -> Flat:
     return np.empty(shape, dtype) if home is None else storage.allocate(shape, dtype, home)
 
 
+def host_bytes(array: Flat, dtype: DType) -> HostArray:
+    """An array's elements as `dtype`, in C order."""
+    return np.ascontiguousarray(array.numpy() if isinstance(array, Array) else array, dtype).reshape(-1).view(np.uint8)
+
+
 class Cargo:
     """`flats` has each parcel of `plan`, filled if the call reads. `leaves` are NumPy's arrays or ours."""
 
@@ -187,6 +192,20 @@ class Cargo:
         """Bring the leaves up to date with the flat arrays."""
         for each in self.loose:
             self._copy(*each, inward=False)
+        for parcel, flat, _ in self.loose if self.plan.doubtful else ():
+            for member in parcel.odd:
+                if member.leaf in self.plan.doubtful:
+                    self._require_arrived(member, flat)
+
+    def _require_arrived(self, member: Member, flat: Flat) -> None:
+        """Leaves that share memory can hold what was sent only if its values agree wherever they do."""
+        leaf = self.leaf(member.leaf)
+        held, sent = (host_bytes(x, flat.dtype) for x in (leaf, portion(flat, member, leaf.shape)))
+        if not np.array_equal(held, sent):
+            raise ValueError(
+                f"{self.outline.paths[member.leaf]} shares memory with another leaf on rank {self.channel.rank}, but "
+                "they were sent different values, and it has lost its own: tie the same leaves on every rank"
+            )
 
     def _copy(self, parcel: Parcel, flat: Flat, packer: packing.Packer, inward: bool) -> None:
         if packer:

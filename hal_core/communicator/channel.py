@@ -1,7 +1,7 @@
 """A private duplicate of a user's MPI communicator, on which ranks settle each call before its data moves.
 
 Every wait here is a loop that also reads notes from the other ranks. That is how a rank learns that a peer has ended,
-and how two ranks that send to each other both get through.
+how two ranks that send to each other both get through, and how ranks find that they all wait for one another.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import os
 import struct
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +37,10 @@ SHORT = 64 << 10
 PATIENCE = 2.0
 """The seconds for which it does wait, to hear of a mismatch."""
 
+_SOON, _SELDOM = 0.01, 10.0
+"""The seconds after which a `recv` first looks into why it waits, and the most between two probes."""
+
+_EVERYONE = -1
 _NOTE_TAG, _DATA_TAGS = 0, 32767
 _HEADER = struct.Struct("<5q")
 """A note's kind, serial number, its sender's count of collective calls, its count of sizes, and its text's length."""
@@ -47,6 +51,7 @@ class _Kind(enum.IntEnum):
     ENCLOSED = 1
     ANSWER = 2
     GOODBYE = 3
+    PROBE = 4
 
 
 @dataclass(eq=False)
@@ -82,6 +87,10 @@ class Channel:
         self.rounds = 0
         self.offers: defaultdict[int, deque[Offer]] = defaultdict(deque)
         self.answers: dict[int, bytes | None] = {}
+        self.offered, self.heard = Counter[int](), Counter[int]()
+        """How many offers have gone to each rank, and have come from it."""
+        self.awaited: int | None = None
+        """The source of the `recv` that is waiting, or `_EVERYONE` in a collective call."""
         self.gone: dict[int, int] = {}
         """The ranks that have said goodbye, with the collective calls that each had made."""
         self.posted: list[Any] = []
@@ -105,12 +114,15 @@ class Channel:
         try:
             request = self.comm.Iallreduce(mine.digest, highest, self.mpi.MAX)
             self.rounds += 1
+            self.awaited = _EVERYONE
             while not request.Test():
                 if not self._read():
                     self._unblock_collective()
         except BaseException:
             self.broken = [mine, highest]
             raise
+        finally:
+            self.awaited = None
         words = highest.tolist()
         if words[0] == ~words[2] and words[1] == ~words[3]:
             return refused
@@ -129,8 +141,10 @@ class Channel:
 
     def offer(self, dest: int, text: bytes, sizes: Sequence[int], enclosed: Sequence[HostArray] | None) -> int:
         """Announce a message, and return its serial number."""
-        serial = next(self.serials)
-        self._post(dest, _Kind.OFFER if enclosed is None else _Kind.ENCLOSED, serial, text, sizes, enclosed or ())
+        serial, kind = next(self.serials), _Kind.OFFER if enclosed is None else _Kind.ENCLOSED
+        with self.lock:
+            self.offered[dest] += 1
+            self._post(dest, kind, serial, text, sizes, enclosed or ())
         return serial
 
     def ask(
@@ -171,18 +185,55 @@ class Channel:
 
     def take(self, source: int) -> Offer:
         """Wait for the next message of a rank."""
-        while True:
+        serial, start, due = next(self.serials), time.monotonic(), _SOON
+        self.answers[serial], self.awaited = None, source
+        try:
+            while True:
+                with self.lock:
+                    if waiting := self.offers.get(source):
+                        offer = waiting.popleft()
+                        if not waiting:
+                            del self.offers[source]
+                        return offer
+                    self._require_hope(source, serial)
+                    waited = time.monotonic() - start
+                    if waited > _SOON and self.offers:  # The source may be waiting for one of their senders.
+                        self._set_aside(self.rounds + 1)
+                    if waited > due:
+                        due = waited + min(waited, _SELDOM)
+                        if not _other_threads():
+                            self._post(source, _Kind.PROBE, serial, b"", (self.heard[source], self.rank))
+                self._read()
+        finally:
             with self.lock:
-                if waiting := self.offers.get(source):
-                    offer = waiting.popleft()
-                    if not waiting:
-                        del self.offers[source]
-                    return offer
-                if source in self.gone:
-                    raise HalError(f"rank {source} has ended without sending this message")
-                if source == self.rank and not _other_threads():
-                    raise HalError(f"rank {source} has sent itself nothing, so this would wait for ever: send first")
-            self._read()
+                self.awaited = None
+                del self.answers[serial]
+
+    def _require_hope(self, source: int, serial: int) -> None:
+        if source in self.gone:
+            raise HalError(f"rank {source} has ended without sending this message")
+        if source == self.rank and not _other_threads():
+            raise HalError(f"rank {source} has sent itself nothing, so this would wait for ever: send first")
+        if verdict := self.answers[serial]:
+            raise manifest.refusal(verdict)
+
+    def _probed(self, serial: int, rounds: int, heard: int, *chain: int) -> None:
+        """Each rank of `chain` waits to receive from the next, and the last from this one: can any of them go on?
+
+        Not if this rank waits too, with nothing on its way to the last. `serial` is that of the first one's wait.
+        """
+        if self.awaited is None or self.offered[chain[-1]] != heard or _other_threads():
+            return
+        if self.awaited == _EVERYONE:
+            if len(chain) == 1 and rounds < self.rounds:
+                why = f"rank {self.rank} has sent nothing, and waits for rank {chain[0]} in a collective call"
+                error = HalError(f"{why}, so this would wait for ever: make the calls in the same order")
+                self._post(chain[0], _Kind.ANSWER, serial, manifest.of_error(error).text)
+        elif self.rank not in chain:
+            self._post(self.awaited, _Kind.PROBE, serial, b"", (self.heard[self.awaited], *chain, self.rank))
+        elif chain[0] == self.rank and serial in self.answers:
+            why = f"ranks {', '.join(map(str, chain))} each wait to receive from the next"
+            self.answers[serial] = manifest.of_error(HalError(f"{why}, so this would wait for ever: send first")).text
 
     def answer(self, offer: Offer, error: Exception | None) -> None:
         if not offer.answered:
@@ -236,10 +287,13 @@ class Channel:
         kind, serial, rounds, count, length = _HEADER.unpack_from(note.data)
         start = _HEADER.size + 8 * count
         text = note[start : start + length].tobytes()
+        sizes = struct.unpack_from(f"<{count}q", note.data, _HEADER.size)
         if kind == _Kind.GOODBYE:
             self.gone[source] = rounds
+        elif kind == _Kind.PROBE:
+            self._probed(serial, rounds, *sizes)
         elif kind != _Kind.ANSWER:
-            sizes = struct.unpack_from(f"<{count}q", note.data, _HEADER.size)
+            self.heard[source] += 1
             data = _split(note[start + length :], sizes) if kind == _Kind.ENCLOSED else None
             self.offers[source].append(Offer(source, serial, rounds, text, sizes, data))
         elif serial in self.answers:

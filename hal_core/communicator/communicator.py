@@ -8,18 +8,15 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from hal_core.arrays import copying
-from hal_core.arrays.array import Array
 from hal_core.communicator import library, manifest, reductions
-from hal_core.communicator.cargo import Cargo
+from hal_core.communicator.cargo import Cargo, host_bytes
 from hal_core.communicator.channel import SHORT, Channel, Offer, channel_of, data_tag
 from hal_core.communicator.gathering import Gathering
 from hal_core.communicator.plan import Call
 from hal_core.communicator.routes import Router
 from hal_core.dtypes import HostArray
-from hal_core.errors import HalError
+from hal_core.errors import HalError, UnsupportedError
 from hal_core.plugin import capabilities
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target
@@ -50,6 +47,18 @@ class Communicator:
             raise TypeError(f"gpu_aware must be True, False or None, not {gpu_aware!r}")
         self._aware = library.awareness_setting() if gpu_aware is None else gpu_aware
         self._channel = channel_of(comm)
+
+    @classmethod
+    def if_parallel(cls) -> Communicator | None:
+        """A communicator on the whole job, or None if this process is alone. Only a job of several ranks needs MPI."""
+        try:
+            library.mpi()
+        except UnsupportedError:
+            if library.launched_with_others():
+                raise
+            return None
+        comm = cls()
+        return comm if comm.size > 1 else None
 
     @property
     def rank(self) -> int:
@@ -206,7 +215,7 @@ class Communicator:
 
 
 def _on_host(cargo: Cargo) -> list[HostArray]:
-    return [(flat.numpy() if isinstance(flat, Array) else flat).view(np.uint8) for flat in cargo.flats]
+    return [host_bytes(flat, flat.dtype) for flat in cargo.flats]
 
 
 def _committed(channel: Channel, transfer: Callable[..., None], *arguments: Any) -> None:

@@ -15,6 +15,7 @@ from hal_core.errors import UnsupportedError
 from hal_core.runtime.device import Device
 
 _SWITCH = "HAL_MPI_GPU_AWARE"
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 @functools.cache
@@ -40,6 +41,12 @@ def mpi() -> Any:
 
     sys.excepthook = report_and_end
     return module
+
+
+def launched_with_others() -> bool:
+    """Whether a launcher says that it started several ranks. One that speaks only PMIx does not say how many."""
+    sizes = [os.environ[name] for name in _SIZE_VARIABLES if name in os.environ]
+    return any(size != "1" for size in sizes) if sizes else "PMIX_RANK" in os.environ
 
 
 def running() -> bool:

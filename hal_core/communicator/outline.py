@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence, ValuesView
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,34 +18,74 @@ _OTHER_DATA = (Iterator, ValuesView, bytearray, memoryview)
 _MOST_PLACES = 1 << 22
 
 
+class _Batch:
+    """The containers of one type at one depth, which are opened together: a call for each costs more than its data."""
+
+    def __init__(self, kind: type, numbers: list[int], keys: list[Sequence[Hashable]]) -> None:
+        self.numbers, self.kinds = numbers, [kind] * len(numbers)
+        self.lengths, self.keys = list(map(len, keys)), list(chain.from_iterable(keys))
+        self.sequences, self.dicts = kind in (list, tuple), kind is dict
+        self.records = (
+            not issubclass(kind, dict | list | tuple)
+            and kind.__getattribute__ is object.__getattribute__
+            and not any(vars(base).get("__slots__") for base in kind.__mro__)
+            and bool(kind.__dictoffset__)
+        )
+        """Whether `vars` gives all that one holds."""
+
+    def children(self, nodes: list[Any]) -> Iterable[Any] | None:
+        """What the containers hold, if they have the same type and keys in this tree."""
+        containers = list(map(nodes.__getitem__, self.numbers))
+        if list(map(type, containers)) != self.kinds:
+            return None
+        keys: Any
+        values: Any
+        if self.sequences:
+            return chain.from_iterable(containers) if list(map(len, containers)) == self.lengths else None
+        if self.dicts or self.records:
+            keys = containers if self.dicts else list(map(vars, containers))
+            values = map(dict.values, keys)
+        else:
+            keys, values = zip(*map(structure.children, containers), strict=True)
+        same = list(map(len, keys)) == self.lengths and list(chain.from_iterable(keys)) == self.keys
+        return chain.from_iterable(values) if same else None
+
+
 class Outline:
     """The containers and leaf types of a tree, and none of its data. A shared container counts at each of its paths.
 
-    A tree's nodes are numbered breadth first. `arrays` and `others` have the numbers of its leaves.
+    A tree's nodes are numbered in the order that `batches` yield them. `arrays` and `others` number its leaves.
     """
 
     def __init__(self, tree: Any) -> None:
         containers = structure.Flat(tree).containers
-        nodes, names = [tree], [structure.describe(())]
-        self.steps: list[tuple[int, Sequence[Hashable]]] = []
+        nodes, names, done = [tree], [structure.describe(())], 0
+        self.batches: list[_Batch] = []
         leaves: dict[str, int] = {}
-        for number, node in enumerate(nodes):
-            if id(node) not in containers:
-                if leaves.setdefault(names[number], number) != number:
+        while level := range(done, len(nodes)):
+            by_type: defaultdict[type, list[int]] = defaultdict(list)
+            for number in level:
+                if id(nodes[number]) in containers:
+                    by_type[type(nodes[number])].append(number)
+                elif leaves.setdefault(names[number], number) != number:
                     raise ValueError(f"two leaves are at {names[number]}: use keys that print differently")
-                continue
-            _, keys, values = containers[id(node)]
-            self.steps.append((number, keys))
-            nodes += values
-            names += [names[number] + structure.describe((key,)).removeprefix(names[0]) for key in keys]
-            if len(nodes) > _MOST_PLACES:
-                raise ValueError(f"this tree has over {_MOST_PLACES:,} paths: pass it in parts")
+            for kind, batch in by_type.items():
+                self.batches.append(_Batch(kind, batch, [containers[id(nodes[number])][1] for number in batch]))
+                for number in batch:
+                    _, keys, values = containers[id(nodes[number])]
+                    nodes += values
+                    names += [names[number] + structure.describe((key,)).removeprefix(names[0]) for key in keys]
+                    if len(nodes) > _MOST_PLACES:
+                        raise ValueError(f"this tree has over {_MOST_PLACES:,} paths: pass it in parts")
+            done = level.stop
         self.types = list(map(type, nodes))
         order = sorted(leaves.items())
         self.paths = [path for path, number in order if intake.is_array(nodes[number])]
         self.arrays = [leaves[path] for path in self.paths]
         self.others = [(path, number) for path, number in order if not intake.is_array(nodes[number])]
         self.kinds = {self.types[number] for number in self.arrays}
+        self.unmarked = {self.types[number] for _, number in self.others} - intake.PLAIN
+        """Types that `hal.node` may yet make containers."""
         self.surveys: list[Any] = []
         """For `plan.survey`."""
         self.last: Any = None
@@ -51,12 +93,14 @@ class Outline:
 
     def nodes(self, tree: Any) -> list[Any] | None:
         """The nodes of a tree, if it has this outline."""
-        nodes, children = [tree], structure.children
-        for number, keys in self.steps:
-            found = children(nodes[number])
-            if found is None or found[0] != keys:
+        nodes = [tree]
+        for batch in self.batches:
+            found = batch.children(nodes)
+            if found is None:
                 return None
-            nodes += found[1]
+            nodes += found
+        if self.unmarked and any(map(structure.is_container, self.unmarked)):
+            return None
         return nodes if list(map(type, nodes)) == self.types else None
 
     def rebuilt(self, nodes: list[Any], arrays: Iterable[Any]) -> Any:
@@ -64,7 +108,8 @@ class Outline:
         nodes, end = list(nodes), len(nodes)
         for number, array in zip(self.arrays, arrays, strict=True):
             nodes[number] = array
-        for number, keys in reversed(self.steps):
+        for number in reversed([number for batch in self.batches for number in batch.numbers]):
+            keys, _ = structure.children(nodes[number]) or ((), ())  # Ours may be only equal, as 1 and True are.
             nodes[number] = structure.rebuild(nodes[number], keys, nodes[end - len(keys) : end])
             end -= len(keys)
         return nodes[0]
@@ -75,10 +120,10 @@ class Outline:
         for path, number in self.others:
             leaf = nodes[number]
             if isinstance(leaf, np.generic) or (isinstance(leaf, numbers.Number) and not self.arrays):
-                raise TypeError(f"{path} is the number {leaf}, which cannot be written in place: pass a 0-d array")
+                raise TypeError(f"{path} is the number {leaf}, and only arrays travel: pass a 0-d array")
             if isinstance(leaf, numbers.Number):
                 found.append((path, f"the number {leaf}"))
-            elif not self.steps or type(leaf) not in intake.PLAIN:
+            elif not self.batches or type(leaf) not in intake.PLAIN:
                 self._require_no_data(path, leaf)
         return tuple(found)
 
@@ -87,7 +132,7 @@ class Outline:
             intake.require_no_arrays(leaf, {})
             if isinstance(leaf, Lazy):
                 raise TypeError(f"a hal.{type(leaf).__name__} has no memory: make it an array with hal.to")
-            if not self.steps or isinstance(leaf, _OTHER_DATA) or hasattr(leaf, "__array__"):
+            if not self.batches or isinstance(leaf, _OTHER_DATA) or hasattr(leaf, "__array__"):
                 raise TypeError(f"a {type(leaf).__name__} is neither an array nor a container of a tree: pass arrays")
 
 

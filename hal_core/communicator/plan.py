@@ -6,7 +6,7 @@ A training loop passes the same structure at every step, often at new addresses,
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from hal_core.communicator.channel import PIECE
 from hal_core.communicator.outline import Outline
 from hal_core.communicator.ties import Form, Ties
 from hal_core.dtypes import DType, HostArray
+from hal_core.portable.outputs import overlaps_itself
 from hal_core.runtime.device import Device
 
 FUSED = 256 << 10
@@ -73,6 +74,8 @@ class Parcel:
 class Plan:
     manifest: manifest.Manifest
     parcels: list[Parcel]
+    doubtful: frozenset[int]
+    """The leaves that share memory here, and that are overwritten from a rank where they may not."""
 
     @property
     def sizes(self) -> list[int]:
@@ -106,11 +109,12 @@ class Survey:
 
     def _make(self, call: Call, found: Ties, described: dict[str, str]) -> Plan:
         views = {k: f", a view of {self.paths[owner]} from its elements {how}" for k, owner, how in found.views}
+        overlaps = self._described(found) if call.op else {}
         groups: list[tuple[DType, list[int]]] = []
         filling: dict[DType, tuple[list[int], int]] = {}
         for k, (path, form, dtype) in enumerate(zip(self.paths, self.forms, self.dtypes, strict=True)):
             _check(call, path, form)
-            described[path] = f"{dtype.name} of shape {form.shape}{views.get(k, '')}"
+            described[path] = f"{dtype.name} of shape {form.shape}{views.get(k, '')}{overlaps.get(k, '')}"
             size = form.size * dtype.itemsize
             if size > FUSED and k not in views:
                 groups.append((dtype, [k]))
@@ -121,8 +125,22 @@ class Survey:
                     groups.append((dtype, group))
                 group.append(k)
                 filling[dtype] = group, used + size
-        parcels = [Parcel(dtype, leaves, self.forms, found.tangled) for dtype, leaves in groups]
-        return Plan(manifest.of_call(call.name, described), parcels)
+        tangled = found.tangled
+        parcels = [Parcel(dtype, leaves, self.forms, tangled) for dtype, leaves in groups]
+        return Plan(manifest.of_call(call.name, described), parcels, frozenset() if call.op else tangled)
+
+    def _described(self, found: Ties) -> dict[int, str]:
+        """How leaves overlap in part. Each is reduced and written in turn, which is right if all ranks do the same."""
+        texts: defaultdict[int, str] = defaultdict(str)
+        for k, j, distance in found.overlaps:
+            a, b = self.forms[k], self.forms[j]
+            if a.dtype != b.dtype or distance % a.dtype.itemsize or not (a.on_grid and b.on_grid):
+                raise ValueError(
+                    f"{self.paths[k]} ({a.dtype}) and {self.paths[j]} ({b.dtype}) share memory, but not element for "
+                    "element, so both cannot be reduced in place: leave one out, or pass a copy"
+                )
+            texts[k] += f", overlapping {self.paths[j]} from byte {distance} with strides {a.moves} and {b.moves}"
+        return texts
 
 
 def _resolved(path: str, dtype: DType) -> DType:
@@ -135,8 +153,10 @@ def _resolved(path: str, dtype: DType) -> DType:
 def _check(call: Call, path: str, form: Form) -> None:
     if call.written and not form.writable:
         raise ValueError(f"{path} is read-only, and this call writes it in place: pass a copy")
-    if call.written and form.size and any(stride == 0 for stride, _ in form.steps):
-        raise ValueError(f"{path} repeats its elements along an axis, so it cannot be written: pass a copy")
+    if call.written and overlaps_itself(form.shape, form.strides, form.dtype.itemsize):
+        raise ValueError(
+            f"{path} repeats its elements, being broadcast or a window, so it cannot be written: pass a copy"
+        )
     if call.op == "mean" and form.dtype.kind in "biu":
         raise TypeError(f"{path} is {form.dtype}, which cannot hold a mean: cast it, or use op='sum'")
 

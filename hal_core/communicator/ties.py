@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hal_core.arrays import layout
+from hal_core.arrays.array import Exported
 from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType, HostArray
 from hal_core.runtime.device import Device
+
+_ORIGIN = 1 << 48
+"""Where leaves are pretended to be, for NumPy to say if they overlap."""
 
 
 class Form(NamedTuple):
@@ -38,6 +43,16 @@ class Form(NamedTuple):
         return tuple(sorted((abs(s), extent) for s, extent in zip(self.strides, self.shape, strict=True) if extent > 1))
 
     @property
+    def moves(self) -> Shape:
+        """The strides of the axes that have more than one element."""
+        return tuple(stride for stride, extent in zip(self.strides, self.shape, strict=True) if extent > 1)
+
+    @property
+    def on_grid(self) -> bool:
+        """Whether the elements are whole elements apart."""
+        return not any(stride % self.dtype.itemsize for stride in self.moves)
+
+    @property
     def solid(self) -> bool:
         """Whether the elements fill their span, in any order."""
         steps = self.steps[::-1]
@@ -54,16 +69,28 @@ class Form(NamedTuple):
         return position
 
 
+class _Placed(NamedTuple):
+    """A leaf, with its address counted from the lowest byte of those that it is compared with."""
+
+    leaf: int
+    form: Form
+    address: int
+
+
 @dataclass(frozen=True)
 class Ties:
-    """`views` has each leaf that lies wholly in another, that other, and how. `tangled` leaves may overlap otherwise.
+    """`views` has each leaf that lies wholly in another, that other, and how.
 
     How is the position in the other leaf of the view's first element and of the next along each axis, which is the
-    same whatever that leaf's layout.
+    same whatever that leaf's layout. `overlaps` has each pair of the rest that shares a byte, and their distance.
     """
 
     views: tuple[tuple[int, int, Shape], ...] = ()
-    tangled: frozenset[int] = frozenset()
+    overlaps: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def tangled(self) -> frozenset[int]:
+        return frozenset(leaf for pair in self.overlaps for leaf in pair[:2])
 
 
 NONE = Ties()
@@ -82,40 +109,58 @@ class Spans:
         low, high = starts + self.low, starts + self.high
         if (np.sort(high)[:-1] <= np.sort(low)[1:]).all():
             return NONE
-        spans = list(zip(low.tolist(), high.tolist(), self.filled.tolist(), strict=True))
-        views, tangled = [], set()
+        spans = sorted(zip(low.tolist(), high.tolist(), self.filled.tolist(), starts.tolist(), strict=True))
+        clusters: list[list[_Placed]] = []
         for device in {form.device for form in self.forms}:
-            mine = [span for span in spans if self.forms[span[2]].device is device]
-            mine.sort(key=lambda span: (span[0], -span[1], not self.forms[span[2]].solid, span[2]))
-            owners = self._owners(mine) if find_views else {}
-            views += [(k, j, self._how(k, j, int(addresses[k] - addresses[j]))) for k, j in owners.items()]
-            reach, furthest = -1, 0
-            for start, end, k in mine:
-                if k not in owners:
-                    if start < reach:
-                        tangled |= {k, furthest}
-                    if end > reach:
-                        reach, furthest = end, k
-        return Ties(tuple(sorted(views)), frozenset(tangled))
+            base = reach = -1
+            for start, end, k, address in spans:
+                if self.forms[k].device is device:
+                    if start >= reach:
+                        base = start
+                        clusters.append([])
+                    reach = max(reach, end)
+                    clusters[-1].append(_Placed(k, self.forms[k], address - base))
+        found = [_among(tuple(cluster), find_views) for cluster in clusters if len(cluster) > 1]
+        views, overlaps = (view for x in found for view in x.views), (pair for x in found for pair in x.overlaps)
+        return Ties(tuple(sorted(views)), tuple(sorted(overlaps)))
 
-    def _owners(self, spans: list[tuple[int, int, int]]) -> dict[int, int]:
-        """For each leaf whose elements are all in an earlier one of `spans`, that leaf."""
-        owners: dict[int, int] = {}
-        twins: dict[object, int] = {}
-        solid: dict[object, tuple[int, int]] = {}
-        for start, end, k in spans:
-            form = self.forms[k]
-            grid = form.dtype, start % form.dtype.itemsize
-            reach, owner = solid.get(grid, (-1, 0))
-            if end <= reach and not any(stride % form.dtype.itemsize for stride, _ in form.steps):
-                owners[k] = owner
-            elif (twin := twins.setdefault((start, form.dtype, form.steps), k)) != k:
-                owners[k] = twin
-            elif form.solid:
-                solid[grid] = end, k
-        return owners
 
-    def _how(self, view: int, owner: int, distance: int) -> Shape:
-        form = self.forms[view]
-        strides = [stride for stride, extent in zip(form.strides, form.shape, strict=True) if extent > 1]
-        return tuple(self.forms[owner].position(distance + step) for step in (0, *strides))
+@functools.lru_cache(maxsize=256)
+def _among(cluster: tuple[_Placed, ...], find_views: bool) -> Ties:
+    """The ties of leaves whose spans run into each other. They recur at other addresses, and take a while to find."""
+    spans = [(x.address + x.form.span[0], x.address + x.form.span[1], x) for x in cluster]
+    spans.sort(key=lambda span: (span[0], -span[1], not span[2].form.solid, span[2].leaf))
+    owners = _owners(spans) if find_views else {}
+    overlaps = []
+    reaching: list[tuple[int, _Placed, HostArray]] = []
+    for start, end, x in spans:
+        if x not in owners:
+            form = x.form
+            shadow = Exported(_ORIGIN + x.address, form.shape, form.strides, form.dtype.itemsize, False, None)
+            elements, reaching = np.asarray(shadow), [earlier for earlier in reaching if earlier[0] > start]
+            met = [other for _, other, theirs in reaching if np.shares_memory(elements, theirs)]
+            overlaps += [(x.leaf, other.leaf, x.address - other.address) for other in met]
+            reaching.append((end, x, elements))
+    return Ties(tuple((view.leaf, owner.leaf, _how(view, owner)) for view, owner in owners.items()), tuple(overlaps))
+
+
+def _owners(spans: list[tuple[int, int, _Placed]]) -> dict[_Placed, _Placed]:
+    """For each leaf whose elements are all in an earlier one of `spans`, that leaf."""
+    owners: dict[_Placed, _Placed] = {}
+    twins: dict[object, _Placed] = {}
+    solid: dict[object, tuple[int, _Placed]] = {}
+    for start, end, x in spans:
+        form = x.form
+        grid = form.dtype, start % form.dtype.itemsize
+        reach, owner = solid.get(grid, (-1, x))
+        if end <= reach and form.on_grid:
+            owners[x] = owner
+        elif (twin := twins.setdefault((start, form.dtype, form.steps), x)) is not x:
+            owners[x] = twin
+        elif form.solid:
+            solid[grid] = end, x
+    return owners
+
+
+def _how(view: _Placed, owner: _Placed) -> Shape:
+    return tuple(owner.form.position(view.address - owner.address + step) for step in (0, *view.form.moves))

@@ -5,6 +5,7 @@ A device named "numpy" stands for NumPy's own arrays.
 """
 
 import collections
+import contextlib
 import dataclasses
 import os
 import pickle
@@ -20,7 +21,7 @@ from mpi4py import MPI
 
 import hal_core as hal
 from hal_core import dtypes
-from hal_core.communicator import gathering
+from hal_core.communicator import channel, gathering
 from hal_core.communicator.channel import PIECE
 from hal_core.conformance.expect import close, equal, identical, raises
 from hal_core.conformance.workloads import add_late, poke
@@ -186,6 +187,63 @@ def tied_leaves_reduce_once(device):
 
 
 @scenario(True)
+def overlaps_that_differ_give_no_wrong_value(device):
+    x, apart = mine(device, 8), [mine(device, 4), mine(device, 4, seed=1)]
+    for others in (apart, [x[:4], x[3:7]]):
+        with raises(ValueError, "tree[1]", "overlapping tree[0] from byte 8"):
+            comm.allreduce(others if RANK else [x[:4], x[2:6]])
+    bits = data(RANK, 4)
+    with raises(ValueError, "int32", "element for element"):
+        comm.allreduce([bits, bits.view(np.int32)])
+    comm.allreduce(apart if RANK else [x[::2], x[1::2]])  # These share no element.
+    equal(apart[0] if RANK else x[::2], data(0, 8)[::2] + total(4) - data(0, 4))
+    same, nan = [put(np.full(4, np.nan, np.float32), device) for _ in range(2)], np.full(6, np.nan, np.float32)
+    comm.broadcast([x[:4], x[2:6]] if RANK else same)
+    identical(x[:6] if RANK else nan, nan)
+    for tied in ([x[:4], x[:4]], [x[:4], x[2:6]]):
+        with raises(ValueError, "tree[0] shares memory") if RANK else contextlib.nullcontext():
+            comm.broadcast(tied if RANK else [same[0], apart[1]])
+    if RANK == 0:
+        comm.send([same[0], apart[1]], 1)
+    if RANK == 1:
+        with raises(ValueError, "tree[0] shares memory", "different values"):
+            comm.recv([x[:4], x[:4]], 0)
+
+
+@scenario(False)
+def a_tree_is_not_taken_for_an_earlier_one(device):
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        weight: object
+
+    class Late(Unmarked):
+        pass
+
+    def leaves():
+        return [mine(device, 2, seed=k) for k in range(3)]
+
+    for arrange in [
+        lambda a, b, c: [{"a": a, "b": b}, {"c": c}],
+        lambda a, b, c: [{"a": a}, {"b": b, "c": c}],
+        lambda a, b, c: [{"b": b}, {"c": c, "a": a}] if RANK else [{"b": b}, {"a": a, "c": c}],
+        lambda a, b, c: [[a, b], [c]],
+        lambda a, b, c: [[a], [b, c]],
+        lambda a, b, c: [Layer(a, None), (Slotted(b),), Layer(None, Pair(c, None))],
+        lambda a, b, c: [Layer(a, None), (Slotted(b),), Layer(Pair(c, None), None)],
+    ]:
+        comm.allreduce(arrange(*(parts := leaves())))
+        for k, part in enumerate(parts):
+            equal(part, total(2, seed=k))
+        assert repr(comm.allgather(arrange(*parts))) == repr(arrange(*comm.allgather(parts)))
+    assert [repr(*comm.allgather({key: mine(device, 2)})) for key in (1, True)] == ["1", "True"]
+    late = Late(mine(device, 2))
+    with raises(TypeError, "hal.node"):
+        comm.allreduce([late])
+    hal.node(Late)
+    equal(comm.allreduce([late])[0].weight, total(2))
+
+
+@scenario(True)
 def many_leaves_that_change_between_calls(device):
     def check(tree):
         before = [np.array(hal.asarray(leaf).numpy()) for leaf in tree]
@@ -273,6 +331,42 @@ def messages_keep_their_order(device):
     comm.barrier()
     if RANK == 1:
         identical(comm.recv(mine(device, LARGE), 0), data(0, LARGE))
+
+
+@scenario(False)
+def a_rank_in_recv_holds_up_no_other_sender(device):
+    x = mine(device, LARGE)
+    for dest in {1: (0, 2)}.get(RANK, ()) if SIZE > 2 else ():
+        comm.send(x, dest)
+    for source in {0: (2, 1), 2: (1,)}.get(RANK, ()) if SIZE > 2 else ():
+        identical(comm.recv(x, source), data(1, LARGE))
+    if RANK == 2:
+        comm.send(x, 0)
+
+
+@scenario(False)
+def ranks_that_wait_for_each_other_are_told(device):
+    x, before, after = mine(device, 4), (RANK - 1) % SIZE, (RANK + 1) % SIZE
+    if RANK == 0:
+        with raises(hal.HalError, "rank 1 has sent nothing", "collective"):
+            comm.recv(x, 1)
+    comm.barrier()
+    told = ""
+    try:
+        comm.recv(x, before)
+    except hal.HalError as error:
+        told = str(error)
+    comm.send(mine(device, 4), after)
+    identical(comm.recv(x, before) if told else x, data(before, 4))
+    assert not told or f"ranks {RANK}, {before}" in told
+    assert comm.allreduce(np.array(bool(told)))
+    if RANK == 0:  # A ring that only waits for a slow rank is left to wait.
+        time.sleep(0.1)
+        comm.send(x, after)
+    comm.recv(x, before)
+    if RANK:
+        comm.send(x, after)
+    identical(x, data(LAST, 4))
 
 
 @scenario(True)
@@ -365,6 +459,7 @@ def one_ranks_refusal_raises_on_every_rank(device):
     for leaf, kind, words in [
         (frozen, ValueError, "read-only"),
         (np.lib.stride_tricks.as_strided(np.zeros(1, np.float32), (4,), (0,)), ValueError, "repeats"),
+        (np.lib.stride_tricks.as_strided(np.zeros(3), (2, 2), (8, 8)), ValueError, "repeats"),
         (freed, ValueError, "freed"),
         (cycle, ValueError, "cycle"),
         (np.array(["a"], object), TypeError, "object"),
@@ -419,7 +514,8 @@ def the_users_messages_are_left_alone(device):
     request.Wait()
     equal(theirs, data(RANK, 4, seed=1))
     if RANK == 0:  # A small message does not wait for a receiver that is held up outside the communicator.
-        comm.send(mine(device, 4), 1)
+        with mock.patch.object(channel, "PATIENCE", 0.05):
+            comm.send(mine(device, 4), 1)
         WORLD.Send(theirs, 1)
     if RANK == 1:
         WORLD.Recv(theirs, 0)
