@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from .hip_double.harness import install, python  # noqa: F401  (a fixture)
+from .public_names import private_names
 
 ROOT = Path(__file__).parents[1]
 save_seeded = runpy.run_path(str(ROOT / "benchmarks" / "generation.py"))["save_seeded"]  # It puts gpt2 on the path.
@@ -143,6 +145,30 @@ def test_a_wrong_checkpoint_is_named(tmp_path):
         (tmp_path / "config.json").write_text(json.dumps(TINY | change))
         with pytest.raises(ValueError, match=words):
             Weights.read(tmp_path)
-    (tmp_path / "model.safetensors").write_bytes(b"cut short")
-    with pytest.raises(ValueError, match="damaged"):
-        Weights.read(tmp_path)
+    for name in ("model.safetensors", "config.json"):
+        (tmp_path / name).write_bytes(b"cut short")
+        with pytest.raises(ValueError, match=f"{name} is damaged"):
+            Weights.read(tmp_path)
+
+
+def test_the_command_takes_bfloat16_and_stray_bytes_and_names_a_damaged_tokenizer(sandbox):
+    import ml_dtypes
+    from safetensors.numpy import load_file, save_file
+    from tokenizers import Tokenizer, models
+
+    save_seeded(folder := sandbox.folder, TINY)
+    tensors = load_file(folder / "model.safetensors")
+    save_file({name: x.astype(ml_dtypes.bfloat16) for name, x in tensors.items()}, folder / "model.safetensors")
+    Tokenizer(models.WordLevel({str(k): k for k in range(37)}, "0")).save(str(folder / "tokenizer.json"))
+    command = ["-m", "gpt2", "\udcff", "--model", folder, "--tokens", 2, "--device", "cpu"]
+    done, model = sandbox.python(*command, PYTHONPATH=ROOT / "examples"), Model(Weights.read(folder), "cpu")
+    assert done.stdout.split() == list(map(str, [0, *model.generate([0], 2)])), done.stderr
+    (folder / "tokenizer.json").write_text("{")
+    assert re.match(
+        r"error: .*tokenizer.json is damaged", sandbox.python(*command, PYTHONPATH=ROOT / "examples").stderr
+    )
+
+
+def test_it_uses_public_names():
+    for path in (ROOT / "examples" / "gpt2").glob("*.py"):
+        assert not list(private_names(path.read_text(), ("hal_core.blas",))), path

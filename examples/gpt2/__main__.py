@@ -22,8 +22,11 @@ options = parser.parse_args()
 try:
     device = hal.device(options.device)
     folder = locate(options.model)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    prompt = tokenizer.encode(options.prompt).ids
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    except Exception as error:  # It raises no narrower type.
+        raise ValueError(f"{folder / 'tokenizer.json'} is damaged ({error}): fetch it again") from None
+    prompt = tokenizer.encode(options.prompt.encode(errors="replace").decode()).ids
     model = Model(Weights.read(folder), device)
     added = model.generate(
         prompt, options.tokens, temperature=options.temperature, top_k=options.top_k, seed=options.seed

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ml_dtypes  # noqa: F401  (it teaches NumPy the bfloat16 that a checkpoint may hold)
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -73,6 +74,8 @@ class Weights:
             return cls.of(json.loads((folder / "config.json").read_bytes()), load_file(folder / "model.safetensors"))
         except SafetensorError as error:
             raise ValueError(f"{folder / 'model.safetensors'} is damaged ({error}): fetch it again") from None
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{folder / 'config.json'} is damaged ({error}): fetch it again") from None
         except KeyError as error:
             raise ValueError(f"the checkpoint in {folder} lacks {error}: it must be a whole GPT-2") from None
 

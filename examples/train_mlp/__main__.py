@@ -1,4 +1,4 @@
-"""Train a sigmoid network on scikit-learn's digits. It needs scikit-learn, mpi4py and an MPI library.
+"""Train a sigmoid network on scikit-learn's digits. It needs scikit-learn, and mpi4py for several ranks.
 
     python examples/train_mlp --device cpu --steps 500 --checkpoint run.npz
     mpiexec -n 4 python examples/train_mlp --device gpu --resume run.npz
@@ -12,8 +12,10 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import itertools
+import os
 import sys
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 import hal_core as hal
 from hal_core import blas
 
-CLASSES = 10
+IMAGES, PIXELS, CLASSES = 1797, 64, 10
 
 
 @hal.kernel
@@ -62,35 +64,43 @@ class Run:
 
     layers: list[Layer]
     rng: hal.Generator
+    held_out: int
     step: int = 0
 
     @staticmethod
-    def start(sizes: list[int], seed: int) -> Run:
+    def start(hidden: int, held_out: int, seed: int) -> Run:
         rng, layers = hal.Generator(seed), []
-        for inputs, outputs in itertools.pairwise(sizes):
+        for inputs, outputs in itertools.pairwise([PIXELS, hidden, CLASSES]):
             layer = Layer(hal.Mirrored(np.zeros((inputs, outputs), "f4")), hal.Mirrored(np.zeros(outputs, "f4")))
             blas.scal(inputs**-0.5, rng.normal(out=layer.weight))
             layers.append(layer)
-        return Run(layers, rng)
+        return Run(layers, rng, held_out)
 
     @staticmethod
     def load(path: Path) -> Run:
-        with np.load(path) as saved:
-            rng = hal.Generator()
-            rng.state = hal.random.State(*map(int, saved["rng"]))
-            names = [(f"weight{k}", f"bias{k}") for k in range(saved["layers"])]
-            return Run(
-                [Layer(hal.Mirrored(saved[w]), hal.Mirrored(saved[b])) for w, b in names], rng, int(saved["step"])
-            )
+        rng = hal.Generator()
+        try:
+            with np.lib.npyio.NpzFile(path) as saved:
+                rng.state = hal.random.State(*map(int, saved["rng"]))
+                names = [(f"weight{k}", f"bias{k}") for k in range(saved["layers"])]
+                layers = [Layer(hal.Mirrored(saved[w]), hal.Mirrored(saved[b])) for w, b in names]
+                return Run(layers, rng, int(saved["held_out"]), int(saved["step"]))
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise ValueError(f"{path} is damaged, or is not from --checkpoint: {error}") from None
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"rng": np.array(dataclasses.astuple(self.rng.state), str)}
         for k, layer in enumerate(self.layers):
             arrays |= {f"weight{k}": layer.weight.read(), f"bias{k}": layer.bias.read()}
         unfinished = path.with_name(path.name + ".part")  # A kill must not cost the last checkpoint.
-        with unfinished.open("wb") as file:
-            np.savez(file, layers=len(self.layers), step=self.step, **arrays)
-        unfinished.replace(path)
+        try:
+            with unfinished.open("wb") as file:
+                np.savez(file, layers=len(self.layers), held_out=self.held_out, step=self.step, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
     def forward(self, images: Any) -> list[Any]:
         """The images, and each layer's activations."""
@@ -122,26 +132,35 @@ def digits(held_out: int) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArr
     return images[held_out:], labels[held_out:], images[:held_out], labels[:held_out]
 
 
-def train(options: argparse.Namespace, comm: hal.Communicator) -> None:
-    *training, test_images, test_labels = digits(options.held_out)
+def train(options: argparse.Namespace, comm: hal.Communicator | None) -> None:
+    rank, ranks = (comm.rank, comm.size) if comm else (0, 1)
+    checkpoint = options.checkpoint if rank == 0 else None
+    if checkpoint and (checkpoint.is_dir() or not os.access(f"{checkpoint.parent}/", os.W_OK)):
+        raise ValueError(f"--checkpoint must name a file in a folder that can be written, not {checkpoint}")
+    run = Run.load(options.resume) if options.resume else Run.start(options.hidden, options.held_out, options.seed)
+    if comm:
+        comm.broadcast(run)  # It raises if the ranks have read checkpoints of different steps.
+    *training, test_images, test_labels = digits(run.held_out)
     images, labels = map(hal.Mirrored, training)
-    sizes = [images.shape[1], options.hidden, CLASSES]
-    run = Run.load(options.resume) if options.resume else Run.start(sizes, options.seed)
-    share = slice(options.batch * comm.rank // comm.size, options.batch * (comm.rank + 1) // comm.size)
+    share = slice(options.batch * rank // ranks, options.batch * (rank + 1) // ranks)
     first, started = run.step, time.perf_counter()
     while run.step < options.steps:
         chosen = run.rng.integers(0, len(labels), options.batch)
-        gradients = comm.allreduce(run.gradients(images, labels, chosen[share]))
+        gradients = run.gradients(images, labels, chosen[share])
+        if comm:
+            comm.allreduce(gradients)
         for layer, (weight, bias) in zip(run.layers, gradients, strict=True):
             blas.axpy(-options.rate / options.batch, weight, layer.weight)
             blas.axpy(-options.rate / options.batch, bias, layer.bias)
         run.step += 1
-    if comm.rank == 0:
-        seconds = time.perf_counter() - started
-        if options.checkpoint:
-            run.save(options.checkpoint)
+        if checkpoint and run.step % options.every == 0:
+            run.save(checkpoint)
+    if checkpoint:
+        run.save(checkpoint)
+    if rank == 0:
         guesses = hal.argmax(run.forward(hal.Mirrored(test_images))[-1], axis=1).numpy()
-        print(f"steps {first} to {run.step} on {hal.current_device()}, {comm.size} rank(s), in {seconds:.2f} s")
+        seconds = time.perf_counter() - started
+        print(f"steps {first} to {run.step} on {hal.current_device()}, {ranks} rank(s), in {seconds:.2f} s")
         print(f"held-out accuracy {np.mean(guesses == test_labels):.1%} of {len(test_labels)} images")
 
 
@@ -152,18 +171,21 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=64, help="images a step, over all ranks (default: %(default)s)")
     parser.add_argument("--hidden", type=int, default=64, help="hidden units of a new network (default: %(default)s)")
     parser.add_argument("--rate", type=float, default=0.8, help="the learning rate (default: %(default)s)")
-    parser.add_argument("--held-out", type=int, default=360, help="images to test on (default: %(default)s)")
+    parser.add_argument("--held-out", type=int, default=360, help="images to test a new run on (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="of a new network (default: %(default)s)")
-    parser.add_argument("--checkpoint", type=Path, help="save the run to this .npz file at the end")
+    parser.add_argument("--checkpoint", type=Path, help="save the run to this .npz file, on the way and at the end")
+    parser.add_argument("--every", type=int, default=500, help="steps between checkpoints (default: %(default)s)")
     parser.add_argument("--resume", type=Path, help="go on from this checkpoint")
     options = parser.parse_args()
-    if min(options.batch, options.hidden) < 1 or not 0 < options.held_out < 1797:
-        parser.error("--batch and --hidden must be at least 1, and --held-out from 1 to 1796")
+    if min(options.batch, options.hidden, options.every) < 1 or options.steps < 0:
+        parser.error("--batch, --hidden and --every must be at least 1, and --steps at least 0")
+    if not (0 < options.held_out < IMAGES and 0 < options.rate <= 1000):
+        parser.error(f"--held-out must be from 1 to {IMAGES - 1}, and --rate above 0 and at most 1000")
     try:
-        device = hal.device(options.device)
+        comm, device = hal.Communicator.if_parallel(), hal.device(options.device)
         with device if ":" in (options.device or "") else hal.device_for_rank(backend=device.backend):
-            train(options, hal.Communicator())
-    except (OSError, ValueError, KeyError, hal.HalError) as error:
+            train(options, comm)
+    except (OSError, ValueError, MemoryError, hal.HalError) as error:
         sys.exit(f"error: {error}")
 
 
