@@ -35,6 +35,7 @@ def resend(interrupt: _Signal = _Signal(_signal.SIGINT)) -> None:  # noqa: B008
 
 def _note(number: int, frame: object) -> None:
     if _noted:
+        _noted.clear()
         raise KeyboardInterrupt
     _noted.append(True)
 

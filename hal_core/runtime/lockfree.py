@@ -1,7 +1,8 @@
 """Lists that threads and finalisers share without a lock, since a single `append` or `pop` is atomic."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hal_core.errors import HalError
 from hal_core.runtime.interrupts import uninterrupted
@@ -14,6 +15,10 @@ class Stack(list[T]):
 
     __slots__ = ()
     popped: T = property(list.pop)  # type: ignore[assignment]
+
+    def as_finaliser(self) -> Any:
+        """A `__del__` that appends its object here, with no Python code. The empty cache only makes it a method."""
+        return functools.lru_cache(maxsize=0)(self.append)
 
 
 def take(items: list[T]) -> T | None:

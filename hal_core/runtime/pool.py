@@ -1,4 +1,4 @@
-"""The stream-ordered memory pool, and the buffers that arrays hold.
+"""The stream-ordered memory pool.
 
 A freed block waits in the pool with the queue that used it last. That queue may reuse it at once; any other is first
 ordered behind it. Buffers come back at any point in any thread, so the pool takes no lock and relies on single list
@@ -7,22 +7,26 @@ operations being atomic. A block changes hands, and is counted, in lines without
 
 from __future__ import annotations
 
-import functools
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
+from hal_core.runtime.buffers import Buffer, Holding, Keeper, PromptBuffer, collect, dropped
 from hal_core.runtime.chunks import Chunks
-from hal_core.runtime.interrupts import resend, uninterrupted
+from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.lockfree import Stack, consume
-from hal_core.runtime.queues import Loan, Queue
+from hal_core.runtime.queues import Queue
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
+
+__all__ = ["GRAIN", "Buffer", "Holding", "Keeper", "MemoryStats", "Pool", "block_size"]
+
+_blank = object.__new__
 
 GRAIN = 256
 _ALWAYS_KEPT = 256 << 20
@@ -42,164 +46,6 @@ def block_size(size: int) -> int:
     """Round up to one of eight steps in each power of two, which wastes at most an eighth."""
     step = max(GRAIN, 1 << size.bit_length() >> 4)
     return -(-size // step) * step
-
-
-_dropped: Stack[Buffer | Holding] = Stack()
-_free_later: Any = functools.lru_cache(maxsize=0)(_dropped.append)
-"""A finaliser with no Python code, in which Ctrl-C would be ignored. The empty cache only makes `append` a method."""
-
-
-def _free_now(dropped: Buffer | Holding) -> None:
-    """The finaliser of memory that another library or process is waiting for."""
-    try:
-        dropped.free()
-    except KeyboardInterrupt:
-        dropped.free()
-        resend()
-
-
-def _collect() -> None:
-    """Free what was dropped. Whoever looks at a pool does this first."""
-    while _dropped:
-        try:
-            dropped = _dropped.popped
-        except IndexError:
-            return
-        try:
-            dropped.free()
-        except BaseException:
-            _dropped.append(dropped)
-            raise
-
-
-class Keeper:
-    """Keeps memory of ours for buffers that do not own it. Each adds its last queue to `queues` when it is freed."""
-
-    __slots__ = ("queues",)
-    queues: set[Queue]
-
-
-class Holding(Keeper):
-    """A pool block that several buffers, or other libraries, keep alive. It goes back behind each of `queues`.
-
-    One that is not `reusable` was used on a stream that we cannot follow, and goes to the driver, which waits.
-    """
-
-    __slots__ = ("handle", "kind", "pool", "reusable", "size")
-
-    def __init__(self, buffer: Buffer) -> None:
-        """Take over the block of `buffer`."""
-        self.queues = set()
-        self.handle, self.size, self.kind = buffer.handle, buffer.size, buffer.kind
-        self.reusable = buffer.kind != "shared"
-        self.pool, buffer.pool, buffer.keeper = buffer.pool, None, self
-
-    def free(self) -> None:
-        pool: Pool | None = getattr(self, "pool", None)  # Ctrl-C may have struck as it was being made.
-        if pool is None:
-            return
-        if not self.reusable:
-            return pool.retire(self, self.queues)
-        queues = [*self.queues]
-        alone = len(queues) == 1
-        self.pool = None
-        pool.in_use -= self.size
-        if alone:
-            pool.blocks[self.size, self.kind].append((self.handle, queues[0]))
-        else:
-            pool.unsettled.append((self.handle, self.size, self.kind, self.queues))
-
-    __del__ = _free_later
-
-
-class _SharedHolding(Holding):
-    __slots__ = ()
-    __del__ = _free_now
-
-
-class Buffer:
-    """One allocation, or one array's part of a `Holding`.
-
-    `queue` used it last, and is None once it is freed. `writer`'s faults may spoil it. `pool` is set while this object
-    must give the memory back; otherwise `keeper` keeps the memory alive.
-    A `foreign` buffer is another library's memory, so it may overlap any other.
-    """
-
-    __slots__ = ("device", "foreign", "handle", "keeper", "kind", "pool", "queue", "shelf", "size", "writer")
-
-    shelf: Stack[tuple[Handle, Queue]]
-    """Where in `pool` its block goes back to."""
-
-    def __init__(
-        self,
-        device: Device,
-        handle: Handle,
-        size: int,
-        kind: Kind,
-        queue: Queue,
-        pool: None,
-        keeper: Any = None,
-    ) -> None:
-        """A buffer that does not own its memory. `Pool.take` makes those that do."""
-        self.device = device
-        self.handle = handle
-        self.size = size
-        self.kind = kind
-        self.queue: Queue | None = queue
-        self.writer: Sequence[Queue] = ()
-        self.pool: Pool | None = pool
-        self.keeper = keeper
-        self.foreign = False
-        if type(keeper) is not Holding:
-            self.foreign = keeper is not None and not isinstance(keeper, Keeper)
-            idle = keeper is None or (self.foreign and queue is device._queues.only)
-            self.__class__ = _Unmanaged if idle else _Prompt
-
-    def lend(self) -> object:
-        """An object that keeps this memory valid for another library, even past `free`."""
-        with self.device._lock:
-            if self.pool and self.queue:
-                (_SharedHolding if self.kind == "shared" else Holding)(self)
-            return self.keeper
-
-    def free(self) -> None:
-        try:  # No call separates the reads from the writes, so two threads cannot both see the pool.
-            pool, queue, keeper = self.pool, self.queue, self.keeper
-        except AttributeError:  # Ctrl-C struck as it was being made.
-            return
-        if queue is None:
-            return
-        if pool is None:
-            self.queue = self.keeper = None
-            if keeper is None:
-                return
-            if not self.foreign:
-                keeper.queues.add(queue)
-            elif queue is not queue.queues.only:
-                queue.queues.hold(keeper if isinstance(keeper, Loan) else Loan(keeper, None), queue)
-        elif self.kind == "shared":
-            pool.retire(self, {queue})
-        else:
-            self.pool = self.queue = None
-            pool.in_use -= self.size
-            self.shelf.append((self.handle, queue))
-
-    __del__ = _free_later
-
-
-class _Prompt(Buffer):
-    __slots__ = ()
-    __del__ = _free_now
-
-
-class _Unmanaged(Buffer):
-    """It has nothing to do at its end but let go of its keeper."""
-
-    __slots__ = ()
-    __del__ = staticmethod(int)
-
-
-_blank = object.__new__
 
 
 class Pool:
@@ -222,8 +68,8 @@ class Pool:
 
     def take(self, size: int, kind: Kind, queue: Queue) -> Buffer:
         """A buffer of exactly `size` bytes, which `block_size` has rounded, ready for use on `queue`."""
-        if _dropped:
-            _collect()
+        if dropped:
+            collect()
         # `Buffer.__init__`, without the cost of its call. Until it has a queue, it counts as freed.
         buffer = _blank(Buffer)
         buffer.device, buffer.size, buffer.kind = self.device, size, kind
@@ -277,7 +123,7 @@ class Pool:
             buffer.handle, buffer.pool, buffer.queue = 0, None, queue
             return
         if kind == "shared":
-            buffer.__class__ = _Prompt
+            buffer.__class__ = PromptBuffer
         if (cached := self.owned - self.in_use) > _ALWAYS_KEPT and cached > self.peak:
             self._release_cached()
         self._release_spent()
@@ -345,14 +191,14 @@ class Pool:
 
     def trim(self) -> None:
         """Release every block that no array holds."""
-        _collect()
         self.device._queues.return_loans(wait=True)
+        collect()
         self._release_cached()
         self._release_spent()
         self.staging.trim()
 
     def stats(self) -> MemoryStats:
-        _collect()
+        collect()
         return MemoryStats(self.in_use, self.owned - self.in_use, self.peak)
 
 

@@ -23,7 +23,6 @@ from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
 from hal_core.runtime import recording
 from hal_core.runtime.interrupts import resend, uninterrupted
-from hal_core.runtime.lockfree import consume
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
@@ -93,7 +92,6 @@ class Queue:
         """Whether this is a borrowed stream that its owner destroyed before we let go of it."""
         return self.borrowed and self.retired and self.final is None
 
-    @uninterrupted
     def follow(self, other: Queue) -> None:
         """Hold later work here until the work now on `other` is done."""
         streams = self.queues.streams
@@ -171,32 +169,17 @@ class Queue:
             and owner.queue is self
         ):
             return queues.streams.synchronize(self.handle)  # Nobody else can end it, so it needs no event.
-        events: list[Handle] = []
+        with queues.lock:
+            if self.closed or self.gone:
+                return
+            if self.final is not None:
+                queues.streams.done(self.final, True)
+                return
+            event = queues.streams.record(self.handle)
         try:
-            with queues.lock:
-                if self.closed or self.gone:
-                    return
-                if self.final is not None:
-                    queues.streams.done(self.final, True)
-                    return
-                self._mark(events)
-            queues.streams.done(events[0], True)  # Ctrl-C may end the wait, where the backend lets it.
-            consume(events, queues.streams.release)
+            queues.streams.done(event, True)
         finally:
-            if events:
-                consume(events, queues.streams.release)
-
-    @uninterrupted
-    def _mark(self, events: list[Handle]) -> None:
-        events.append(self.queues.streams.record(self.handle))
-
-    @uninterrupted
-    def retire(self) -> None:
-        if not self.retired:
-            try:
-                self.final = self.queues.streams.record(self.handle)
-            finally:
-                self.retired = True
+            queues.streams.release(event)
 
     def synchronize(self) -> None:
         """Wait for a queue that the caller owns, and report its faults."""
@@ -242,34 +225,24 @@ class Loan:
         self.stream: object = None
 
 
-class _Spare:
-    __slots__ = ("queue", "spare")
-    queue: Queue
-    spare: _Spare
+class Owner:
+    """The right to add work to a queue. Dropping it retires the queue."""
 
-
-class Owner(_Spare):
-    """The right to add work to a queue. Dropping it retires the queue.
-
-    Python skips a finaliser if Ctrl-C strikes as it starts. `spare` is a second owner, for that case only.
-    """
-
-    __slots__ = ()
+    __slots__ = ("queue",)
 
     def __init__(self, queue: Queue) -> None:
-        spare = object.__new__(Owner)
-        self.queue = spare.queue = queue
-        self.spare, spare.spare = spare, _Spare()
+        self.queue = queue
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        self.spare.__class__ = _Spare
         queue = self.queue
-        try:
-            if queue is not queue.queues.only and not finalizing() and queue.queues.live():
-                queue.retire()
-        except KeyboardInterrupt:
-            queue.retired = True
-            resend()
+        queues = queue.queues
+        if queue is not queues.only and not finalizing() and queues.live():
+            try:
+                queue.final = queues.streams.record(queue.handle)
+            except KeyboardInterrupt:
+                resend()
+            finally:
+                queue.retired = True
 
 
 class Queues:
@@ -339,7 +312,6 @@ class Queues:
             self.open.append(queue)
         return Owner(queue)
 
-    @uninterrupted
     def reap(self) -> None:
         """Release the retired queues whose work is done. One with a fault is kept until that is reported."""
         with self.lock:
@@ -351,7 +323,6 @@ class Queues:
                         self._close(queue)
             self.open = [queue for queue in self.open if queue.fault or not queue.closed]
 
-    @uninterrupted
     def hold(self, loan: Loan, queue: Queue) -> None:
         """Keep another library's memory from it until the work now on `queue` is done. Finalisers call this.
 
@@ -359,8 +330,9 @@ class Queues:
         """
         if sys.is_finalizing() or not self.live():
             return
-        event = None if queue.retired else self.streams.record(queue.handle)
+        event = None
         try:
+            event = None if queue.retired else self.streams.record(queue.handle)
             # A default stream, which is one with a thread, is ordered with the null stream already.
             unordered = loan.producer != queue.handle and (loan.producer or not queue.thread)
             if event is not None and loan.producer is not None and unordered:
@@ -375,7 +347,6 @@ class Queues:
         self.null = self.null or Queue(self, self.streams.borrow(0), borrowed=True)
         return self.null
 
-    @uninterrupted
     def return_loans(self, wait: bool = False) -> None:
         """Let go of the memory in `hold` whose work is done, or with `wait` of all."""
         with self.lock:
@@ -389,6 +360,7 @@ class Queues:
                 if event is not None:
                     self.streams.release(event)
 
+    @uninterrupted
     def _close(self, queue: Queue) -> None:
         if not queue.borrowed:
             queue.collect()
@@ -432,8 +404,7 @@ class Queues:
         for queue in sources:
             queue.unchecked = [queue]
             queue.drain()
-        if self.open:
-            self.reap()
+        self.reap()
         self.report(sources)
         for each in checked:
             each.clear()

@@ -12,7 +12,7 @@ from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle, Priority
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
-from hal_core.runtime.interrupts import resend, uninterrupted
+from hal_core.runtime.interrupts import resend
 from hal_core.runtime.queues import Owner, Queue
 from hal_core.runtime.selection import DeviceSpec, target
 
@@ -48,17 +48,11 @@ class Event:
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a hal.Event cannot be pickled or copied")
 
-    @uninterrupted
-    def _release(self) -> None:
-        if "_handle" in vars(self) and self._queue.queues.live():
-            self._queue.queues.streams.release(vars(self).pop("_handle"))
-
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         try:
-            if not finalizing():
-                self._release()
+            if hasattr(self, "_handle") and not finalizing() and self._queue.queues.live():
+                self._queue.queues.streams.release(self._handle)
         except KeyboardInterrupt:
-            self._release()
             resend()
 
 
@@ -98,7 +92,6 @@ class Stream:
         """Wait for the work on this stream, and raise the first fault of its kernels."""
         self._owner.queue.synchronize()
 
-    @uninterrupted
     def record(self) -> Event:
         """An event that completes with the work now on this stream."""
         recording.refuse("an event")
