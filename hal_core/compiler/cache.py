@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -20,6 +20,10 @@ _SUFFIX = ".kernel"
 _DIGEST = hashlib.sha256().digest_size
 _written = LIMIT
 """Bytes since the size was last checked."""
+
+_building: dict[str, threading.RLock] = {}
+"""Threads that want one kernel at once wait for the first, instead of each starting a compiler."""
+os.register_at_fork(after_in_child=_building.clear)
 
 
 def folder() -> Path:
@@ -33,6 +37,14 @@ def folder() -> Path:
 def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
     """What `build` returns, from disk if it ran before. `key` must hold all that decides the result."""
     name = hashlib.sha256(repr(list(key)).encode(errors="backslashreplace")).hexdigest()[:40]
+    try:
+        with _building.setdefault(name, threading.RLock()):
+            return _fetch(name, build)
+    finally:
+        _building.pop(name, None)
+
+
+def _fetch(name: str, build: Callable[[], bytes]) -> bytes:
     path = folder() / f"{name}{_SUFFIX}"
     with contextlib.suppress(OSError), path.open("rb") as file:
         status, data = os.fstat(file.fileno()), file.read()
@@ -53,6 +65,8 @@ def _seal(name: str, binary: bytes) -> bytes:
 
 def _store(path: Path, data: bytes) -> None:
     global _written
+    import tempfile  # A process that finds all it needs in the cache does without it.
+
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", path.parent)
     try:
@@ -60,7 +74,7 @@ def _store(path: Path, data: bytes) -> None:
             file.write(data)
         os.replace(partial, path)
     except BaseException:
-        os.unlink(partial)
+        Path(partial).unlink(missing_ok=True)  # Ctrl-C may come after the rename, and must not become an OSError.
         raise
     _written += len(data)
     if _written > LIMIT // 32:

@@ -180,7 +180,8 @@ class Dispatcher:
         extents, sizes = self.options.resolve(self.name, ndrange, group)
         extents, sizes = self._geometry((sizes or (256,)) if extents is None else extents, sizes)
         arguments = Arguments.of(self.name, self.roles, self._given(positional, named))
-        return entry.backend.compile(self._variant(arguments, None, extents, sizes).program, architecture.lower())
+        with unforked():
+            return entry.backend.compile(self._variant(arguments, None, extents, sizes).program, architecture.lower())
 
 
 def _guess(x: Any) -> Any:
