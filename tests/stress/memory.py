@@ -50,7 +50,7 @@ def _fill(device: hal.Device, size: int, smallest: int) -> list[hal.Array]:
 
 
 def exhaustion(run: Run) -> str:
-    """On a full device an operation is right or raises `MemoryError`. Once arrays are dropped, it is right."""
+    """On a full device an operation is right or is refused with an error. Once arrays are dropped, it is right."""
     os.environ["HIP_DOUBLE_MEMORY"] = str(_ROOM)
     rng, refused = run.random(), 0
     with hal.testing.simulate(memory=_ROOM // 8), ThreadPoolExecutor(4) as pool:
@@ -61,7 +61,7 @@ def exhaustion(run: Run) -> str:
         def attempt(name: str) -> bool:
             try:
                 getattr(work, name)(run.random(count, name))
-            except MemoryError:
+            except (MemoryError, hal.BackendError):  # A driver also needs room for streams, handles and graphs.
                 return True
             return False
 
@@ -71,11 +71,13 @@ def exhaustion(run: Run) -> str:
                     room = _ROOM if host else work.device.info.memory
                     ballast = _fill(work.device, room // 2, 1 << 20 if host else rng.choice((256, 1 << 16, 1 << 20)))
                     # The system ends a process that has no room for a thread's stack or variables.
-                    refused += sum((map if host else pool.map)(attempt, rng.sample(Work.ALL, len(Work.ALL))))
+                    names = rng.sample(Work.ALL, len(Work.ALL))
+                    refused += sum((map if host else pool.map)(attempt, names))
                     del ballast  # It is now in the pool, in sizes that nothing asks for.
                     if host:  # NumPy cannot ask the pool for room.
                         work.device.trim()
-                    assert not [name for name in Work.ALL if attempt(name)]
+                    for name in names:
+                        getattr(work, name)(rng)
             pool.shutdown()
     assert refused, "the device never ran out of memory"
     return f"filled {count + 1} times, and {refused} operations were refused"

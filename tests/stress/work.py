@@ -58,8 +58,11 @@ class Work:
         """A wait for the whole device would rightly raise the fault that another thread has provoked."""
         self.words = [hal.Generator(seed, "ref").bits(_WORDS).numpy() for seed in range(_SEEDS)]
 
-    def warm(self, rng: random.Random, names=ALL) -> Work:
-        for name in names * 3:
+    def warm(self, rng: random.Random) -> Work:
+        """Build the kernels, and make what this thread keeps on each device."""
+        for peer in self.peers:
+            hal.current_stream(peer)
+        for name in self.ALL * 3:
             getattr(self, name)(rng)
         return self
 
