@@ -31,3 +31,17 @@ for turns in [1, 1, 1, 1, 1, 5000] * 20:
 print(np.unique(x))
 """
     assert sandbox.run(COUNT + script, HAL_NUM_THREADS=2) == "[100100.]"
+
+
+def test_native_launches_of_different_sizes_keep_the_same_threads(sandbox):
+    script = """
+code = "void add(long long first, long long stop, float *y) { for (; first < stop; ++first) y[first] += 1; }"
+add, y = hal.native_kernel(code, "add", "float *y"), hal.zeros(8192, np.float32, device="cpu")
+add(y, ndrange=8192)
+threads = set(os.listdir("/proc/self/task"))
+for items in (2048, 8192, 3072, 8192):
+    add(y, ndrange=items)
+assert set(os.listdir("/proc/self/task")) == threads
+print(y.numpy()[::1024])
+"""
+    assert sandbox.run(COUNT + script, HAL_NUM_THREADS=6) == "[5. 5. 4. 3. 3. 3. 3. 3.]"

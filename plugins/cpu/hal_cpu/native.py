@@ -15,10 +15,12 @@ from hal_cpu import toolchain
 
 _ITEMS_A_THREAD = 1024
 
+# The team always has all the threads, though only `threads` get work: GNU OpenMP ends those that a team leaves out.
 _CALLER = """
-void hal_run(void (*kernel)(long long, long long{types}), long long items, long long threads{parameters}) {{
+void hal_run(void (*kernel)(long long, long long{types}), long long items, long long threads,
+             long long team{parameters}) {{
   const long long each = items / threads, extra = items % threads;
-#pragma omp parallel for num_threads(threads) if (threads > 1)
+#pragma omp parallel for num_threads(team) schedule(static) if (threads > 1)
   for (long long turn = 0; turn < threads; ++turn) {{
     const long long first = turn * each + (turn < extra ? turn : extra);
     kernel(first, first + each + (turn < extra){arguments});
@@ -47,7 +49,7 @@ class NativeExecutable(Executable):
         self.kernel, self.threads = library[code.name], threads
         self.run = toolchain.load(compiler.build(caller, "default"))["hal_run"]
         own = [ctypes.c_void_p if dtype is None else np.ctypeslib.as_ctypes_type(dtype) for dtype in code.parameters]
-        self.run.argtypes, self.run.restype = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, *own], None
+        self.run.argtypes, self.run.restype = [ctypes.c_void_p, *[ctypes.c_int64] * 3, *own], None
         self.share = math.prod(code.group) if code.group else _ITEMS_A_THREAD
 
     def configure(self, ndrange: tuple[int, ...]) -> Callable[..., None]:
@@ -59,6 +61,7 @@ class NativeExecutable(Executable):
                 self.kernel,
                 items,
                 threads,
+                self.threads,
                 *[x.handle + x.offset if isinstance(x, hal.Array) else x for x in arguments],
             )
 
