@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import _cffi_backend
+
 from hal_core.errors import BackendError, DeviceUnavailableError
 from hal_core.runtime.native import open_library
 
@@ -24,6 +26,24 @@ def install_folders(variables: Sequence[str], wheels: Sequence[str], default: st
     return [*named, *installed, None, *below(default)]
 
 
+class _Symbols:
+    """A library's declared functions as attributes. One that it lacks is an `AttributeError`, not cffi's own error."""
+
+    def __init__(self, ffi: Any, name: str) -> None:
+        # The library is never unloaded, because its functions and its threads may outlive this object.
+        self._library, self._absent = ffi.dlopen(name, os.RTLD_NOW | os.RTLD_NODELETE), ffi.error
+
+    def __dir__(self) -> list[str]:
+        return dir(self._library)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            symbol = vars(self)[name] = getattr(self._library, name)
+        except self._absent as error:
+            raise AttributeError(str(error)) from None
+        return symbol
+
+
 class Binding:
     """The first of `sonames` in `folders`, with its C `declarations`. `advice` says what to do if there is none."""
 
@@ -36,15 +56,16 @@ class Binding:
         *,
         reuse: bool = True,
     ) -> None:
-        from cffi import FFI
-
-        self.ffi = FFI()
+        searcher: Any = _cffi_backend.FFI()
         try:
-            library = open_library(self.ffi, sonames, folders, reuse=reuse)
+            library = open_library(searcher, sonames, folders, reuse=reuse)
         except DeviceUnavailableError as error:
             raise DeviceUnavailableError(f"{error}: {advice}") from None
-        self.ffi.cdef(declarations)  # After the search: parsing is wasted on a machine without the library.
-        self.symbols, self.path, self.advice = library.symbols, library.path, advice
+        from hal_core.gpu.declarations import declared  # After the search: most machines lack most libraries.
+
+        self.ffi = declared(declarations)
+        self.symbols: Any = _Symbols(self.ffi, library.opened_as)
+        self.path, self.advice = library.path, advice
         self.explain: Callable[[int], str] = lambda status: "no description"
         """Gives the library's own words for a failed status."""
 

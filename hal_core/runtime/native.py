@@ -20,6 +20,8 @@ class Library:
 
     symbols: Any
     path: Path
+    opened_as: str
+    """The path or bare name that the loader was given."""
 
 
 def _mapped(stem: str) -> list[Path]:
@@ -59,8 +61,8 @@ def open_library(
                 broken.append(str(error).partition(".  Additionally")[0])
             continue
         if os.path.isabs(candidate):
-            return Library(symbols, Path(candidate))
+            return Library(symbols, Path(candidate), candidate)
         loaded = [path for path in _mapped(stem) if path.name.startswith(candidate)] or _mapped(stem)
-        return Library(symbols, loaded[0] if loaded else Path(candidate))
+        return Library(symbols, loaded[0] if loaded else Path(candidate), candidate)
     searched = ", ".join("the loader's path" if place is None else str(place) for place in places)
     raise DeviceUnavailableError("; ".join(broken) or f"{stem}.so was not found in {searched}")

@@ -8,7 +8,6 @@ import functools
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -65,6 +64,8 @@ class Compiler:
         return "-fopenmp" in self.flags
 
     def run(self, source: str, flags: Sequence[str]) -> bytes:
+        import subprocess  # A process whose kernels are all cached does without it.
+
         with tempfile.TemporaryDirectory(prefix="hal-") as folder:
             output = Path(folder, "kernel.so")
             command = [*self.command, *_BASE, *flags, "-x", "c", "-", "-o", str(output), "-lm"]
@@ -129,7 +130,7 @@ def _spinning_briefly() -> Iterator[None]:
         yield
     finally:
         for name in ours:
-            del os.environ[name]
+            os.environ.pop(name, None)  # Another thread may be loading its first kernel too.
 
 
 _runtimes: dict[int, ctypes.CDLL] = {}
