@@ -21,7 +21,15 @@ import numpy as np
 from problems import PROBLEMS, Job
 
 PEERS = {
-    "cpu": {"numpy": "numpy", "numba": "numba", "pocl": "pyopencl", "expert_numba": "numba", "hand_c": "ctypes"},
+    "cpu": {
+        "numpy": "numpy",
+        "numba": "numba",
+        "pocl": "pyopencl",
+        "taichi": "taichi",
+        "warp": "warp",
+        "expert_numba": "numba",
+        "hand_c": "ctypes",
+    },
     "gpu": {"cupy": "cupy", "torch": "torch"},
 }
 """The peers, and the package that each needs."""
