@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence, ValuesView
 from itertools import chain
@@ -23,6 +24,7 @@ class _Batch:
 
     def __init__(self, kind: type, numbers: list[int], keys: list[Sequence[Hashable]]) -> None:
         self.numbers, self.kinds = numbers, [kind] * len(numbers)
+        self.pick = operator.itemgetter(*numbers, numbers[0])  # With one index, it would give no tuple.
         self.lengths, self.keys = list(map(len, keys)), list(chain.from_iterable(keys))
         self.sequences, self.dicts = kind in (list, tuple), kind is dict
         self.records = (
@@ -35,7 +37,7 @@ class _Batch:
 
     def children(self, nodes: list[Any]) -> Iterable[Any] | None:
         """What the containers hold, if they have the same type and keys in this tree."""
-        containers = list(map(nodes.__getitem__, self.numbers))
+        containers = self.pick(nodes)[:-1]
         if list(map(type, containers)) != self.kinds:
             return None
         keys: Any

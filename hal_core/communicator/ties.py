@@ -58,15 +58,14 @@ class Form(NamedTuple):
         steps = self.steps[::-1]
         return layout.is_dense(tuple(n for _, n in steps), tuple(s for s, _ in steps), self.dtype.itemsize)
 
-    def position(self, distance: int) -> int:
-        """Where in C order the element is that lies `distance` bytes from the first."""
-        rest, position = distance - self.span[0], 0
-        axes = zip(self.strides, self.shape, layout.dense_strides(self.shape, 1), strict=True)
-        for stride, extent, weight in sorted(axes, key=lambda axis: -abs(axis[0])):
-            if extent > 1 and stride:
-                index, rest = divmod(rest, abs(stride))
-                position += weight * (index if stride > 0 else extent - 1 - index)
-        return position
+    def index_at(self, distance: int) -> Shape:
+        """The index of the element that lies `distance` bytes from the first."""
+        rest, index = distance - self.span[0], [0] * len(self.shape)
+        for axis, stride in sorted(enumerate(self.strides), key=lambda pair: -abs(pair[1])):
+            if self.shape[axis] > 1 and stride:
+                steps, rest = divmod(rest, abs(stride))
+                index[axis] = steps if stride > 0 else self.shape[axis] - 1 - steps
+        return tuple(index)
 
 
 class _Placed(NamedTuple):
@@ -81,11 +80,10 @@ class _Placed(NamedTuple):
 class Ties:
     """`views` has each leaf that lies wholly in another, that other, and how.
 
-    How is the position in the other leaf of the view's first element and of the next along each axis, which is the
-    same whatever that leaf's layout. `overlaps` has each pair of the rest that shares a byte, and their distance.
+    `overlaps` has each pair of the rest that shares a byte, and their distance.
     """
 
-    views: tuple[tuple[int, int, Shape], ...] = ()
+    views: tuple[tuple[int, int, str], ...] = ()
     overlaps: tuple[tuple[int, int, int], ...] = ()
 
     @property
@@ -162,5 +160,16 @@ def _owners(spans: list[tuple[int, int, _Placed]]) -> dict[_Placed, _Placed]:
     return owners
 
 
-def _how(view: _Placed, owner: _Placed) -> Shape:
-    return tuple(owner.form.position(view.address - owner.address + step) for step in (0, *view.form.moves))
+def _how(view: _Placed, owner: _Placed) -> str:
+    """The owner's index at the view's first element, and at the next along each axis.
+
+    That settles all the others, whatever the owner's layout, unless the view runs on past the end of an axis.
+    """
+    first, *following = (owner.form.index_at(view.address - owner.address + step) for step in (0, *view.form.moves))
+    counts = [extent - 1 for extent in view.form.shape if extent > 1]
+    for axis, extent in enumerate(owner.form.shape):
+        runs = [(index[axis] - first[axis]) * count for index, count in zip(following, counts, strict=True)]
+        back, forth = sum(run for run in runs if run < 0), sum(run for run in runs if run > 0)
+        if first[axis] + back < 0 or first[axis] + forth >= extent:
+            return f"{[first, *following]} on, through its strides {owner.form.moves}"
+    return str([first, *following])

@@ -192,6 +192,8 @@ def overlaps_that_differ_give_no_wrong_value(device):
     for others in (apart, [x[:4], x[3:7]]):
         with raises(ValueError, "tree[1]", "overlapping tree[0] from byte 8"):
             comm.allreduce(others if RANK else [x[:4], x[2:6]])
+    with raises(ValueError, "tree[1]", "a view of tree[0]"):  # The first steps of the view are alike, but not the rest.
+        comm.allreduce([x.reshape(2, 2, 2).transpose((1, 0, 2) if RANK else (0, 1, 2)), x])
     bits = data(RANK, 4)
     with raises(ValueError, "int32", "element for element"):
         comm.allreduce([bits, bits.view(np.int32)])
