@@ -141,7 +141,11 @@ def test_a_wrong_checkpoint_is_named(tmp_path):
     save_seeded(tmp_path, TINY)
     with pytest.raises(FileNotFoundError, match=r"lacks tokenizer\.json"):
         locate(str(tmp_path))
-    for change, words in (({"n_layer": 3}, r"lacks 'h\.2\.ln_1"), ({"activation_function": "relu"}, "'relu'")):
+    for change, words in (
+        ({"n_layer": 3}, r"lacks 'h\.2\.ln_1"),
+        ({"activation_function": "relu"}, "'relu'"),
+        ({"n_head": 3}, "must divide"),
+    ):
         (tmp_path / "config.json").write_text(json.dumps(TINY | change))
         with pytest.raises(ValueError, match=words):
             Weights.read(tmp_path)

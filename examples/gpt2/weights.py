@@ -85,6 +85,8 @@ class Weights:
         for setting, needed in ARCHITECTURE.items():
             if config.get(setting, needed) != needed:
                 raise ValueError(f"this model has {setting}={config[setting]!r}, and only {needed!r} is supported")
+        if config["n_embd"] % config["n_head"]:
+            raise ValueError(f"n_head={config['n_head']} must divide n_embd={config['n_embd']} in the configuration")
         named = {name.removeprefix("transformer."): np.asarray(x, np.float32) for name, x in tensors.items()}
 
         def affine(name: str) -> Affine:

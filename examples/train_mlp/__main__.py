@@ -80,7 +80,7 @@ class Run:
     def load(path: Path) -> Run:
         rng = hal.Generator()
         try:
-            with np.lib.npyio.NpzFile(path) as saved:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
                 rng.state = hal.random.State(*map(int, saved["rng"]))
                 names = [(f"weight{k}", f"bias{k}") for k in range(saved["layers"])]
                 layers = [Layer(hal.Mirrored(saved[w]), hal.Mirrored(saved[b])) for w, b in names]
