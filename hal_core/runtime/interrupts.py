@@ -2,6 +2,9 @@
 
 CPython raises it as a function starts, as a loop turns, and as a C function returns, but never at an attribute or an
 operator. Hot paths rely on that, and hand things over in lines without a call. The others are `uninterrupted`.
+
+Python 3.13 may raise it at a loop's turn without running the `with` or `finally` around the loop. So a loop that needs
+one, a comprehension included, stands in a function of its own.
 """
 
 from __future__ import annotations

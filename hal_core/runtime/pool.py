@@ -11,7 +11,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
@@ -46,6 +46,20 @@ def block_size(size: int) -> int:
     """Round up to one of eight steps in each power of two, which wastes at most an eighth."""
     step = max(GRAIN, 1 << size.bit_length() >> 4)
     return -(-size // step) * step
+
+
+def _choose(buffer: Buffer, queue: Queue, passed: list[tuple[Handle, Queue]]) -> Queue:
+    """Swap the buffer's block for one that needs no wait on `queue`, if there is one. Returns its last queue."""
+    last = buffer.queue
+    assert last
+    while last is not queue and not last.closed and len(passed) < 8:
+        try:
+            block = buffer.shelf.popped
+        except IndexError:
+            break
+        passed += [(buffer.handle, last)]
+        buffer.handle, buffer.queue = _, last = block
+    return last
 
 
 class Pool:
@@ -93,19 +107,10 @@ class Pool:
         return buffer
 
     def _hand_over(self, buffer: Buffer, queue: Queue) -> None:
-        """Make a used block ready for `queue`. One that needs no wait takes its place, if there is one."""
-        blocks = buffer.shelf
+        """Make a used block ready for `queue`."""
         passed: list[tuple[Handle, Queue]] = []
-        last: Any = buffer.queue
         try:
-            while last is not queue and not last.closed and len(passed) < 8:
-                try:
-                    block = blocks.popped
-                except IndexError:
-                    break
-                passed += [(buffer.handle, last)]
-                buffer.handle, buffer.queue = _, last = block
-            if last is not queue:
+            if (last := _choose(buffer, queue, passed)) is not queue:
                 queue.follow(last)
                 buffer.queue = queue
             if self.on_reuse:
@@ -114,7 +119,7 @@ class Pool:
             buffer.free()
             raise
         finally:
-            blocks += passed[::-1]
+            buffer.shelf += passed[::-1]
 
     def _supply(self, buffer: Buffer, queue: Queue) -> None:
         """Give a block to a buffer whose shelf is empty."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import copy
+import functools
 import os
 import sys
 import threading
@@ -17,7 +18,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
@@ -27,6 +28,9 @@ from hal_core.runtime.interrupts import resend, uninterrupted
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
     from hal_core.runtime.pool import Buffer
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Immediate(Streams):
@@ -110,8 +114,7 @@ class Queue:
     def depend(self, other: Queue) -> None:
         """Note that results here derive from `other`, so that a wait here reports its faults."""
         with self.queues.lock:
-            known = self.upstream | other.upstream | {other}
-            self.upstream = {queue for queue in known if queue is not self and (queue.fault or not queue.closed)}
+            self.upstream = _of_interest((self.upstream | other.upstream | {other}) - {self})
 
     def adopt(self, buffer: Buffer) -> None:
         """Order this queue after the buffer's last use, and make it the last.
@@ -217,6 +220,23 @@ class Queue:
                 self.fault = self.fault or fault
 
 
+def _of_interest(queues: set[Queue]) -> set[Queue]:
+    return {queue for queue in queues if queue.fault or not queue.closed}
+
+
+def _first_fault(sources: list[Queue]) -> Exception | None:
+    first, me = None, threading.get_ident()
+    for queue in sources:
+        queue.collect()
+        if queue.fault and me not in queue.told:
+            first = first or copy.copy(queue.fault)
+            queue.told.add(me)
+        if queue.thread in (None, me) or queue.retired:
+            queue.fault = None
+            queue.told.clear()
+    return first
+
+
 class Loan:
     """Keeps another library's memory alive. It works on the native stream `producer`, which `stream` keeps."""
 
@@ -243,6 +263,17 @@ class Owner:
                 resend()
             finally:
                 queue.retired = True
+
+
+def _locked(method: Callable[Concatenate[Queues, P], T]) -> Callable[Concatenate[Queues, P], T]:
+    """Takes the lock outside a method that has loops, for the reason that `interrupts` gives."""
+
+    @functools.wraps(method)
+    def locked(queues: Queues, /, *arguments: P.args, **named: P.kwargs) -> T:
+        with queues.lock:
+            return method(queues, *arguments, **named)
+
+    return locked
 
 
 class Queues:
@@ -312,16 +343,16 @@ class Queues:
             self.open.append(queue)
         return Owner(queue)
 
+    @_locked
     def reap(self) -> None:
         """Release the retired queues whose work is done. One with a fault is kept until that is reported."""
-        with self.lock:
-            for queue in list(self.open):
-                if queue.retired and not queue.closed:
-                    if queue.final is None and not queue.borrowed:  # Recording it failed in the finaliser.
-                        queue.final = self.streams.record(queue.handle)
-                    if queue.final is None or self.streams.done(queue.final, False):
-                        self._close(queue)
-            self.open = [queue for queue in self.open if queue.fault or not queue.closed]
+        for queue in list(self.open):
+            if queue.retired and not queue.closed:
+                if queue.final is None and not queue.borrowed:  # Recording it failed in the finaliser.
+                    queue.final = self.streams.record(queue.handle)
+                if queue.final is None or self.streams.done(queue.final, False):
+                    self._close(queue)
+        self.open = [queue for queue in self.open if queue.fault or not queue.closed]
 
     def hold(self, loan: Loan, queue: Queue) -> None:
         """Keep another library's memory from it until the work now on `queue` is done. Finalisers call this.
@@ -347,25 +378,25 @@ class Queues:
         self.null = self.null or Queue(self, self.streams.borrow(0), borrowed=True)
         return self.null
 
+    @_locked
     def return_loans(self, wait: bool = False) -> None:
         """Let go of the memory in `hold` whose work is done, or with `wait` of all."""
-        with self.lock:
-            while self.loans:
-                _, queue, event = self.loans[0]
-                if event is None:
-                    queue.drain()
-                elif not self.streams.done(event, wait):
-                    return
-                self.loans.popleft()
-                if event is not None:
-                    self.streams.release(event)
+        while self.loans:
+            _, queue, event = self.loans[0]
+            if event is None:
+                queue.drain()
+            elif not self.streams.done(event, wait):
+                return
+            self.loans.popleft()
+            if event is not None:
+                self.streams.release(event)
 
     @uninterrupted
     def _close(self, queue: Queue) -> None:
         if not queue.borrowed:
             queue.collect()
         queue.closed, queue.unchecked = True, []
-        queue.upstream = {other for other in queue.upstream if other.fault or not other.closed}
+        queue.upstream = _of_interest(queue.upstream)
         keepers = filter(None, map(self.device._providers.get, ("hal_launcher", "hal_blas")))
         with contextlib.ExitStack() as releases:  # One that fails must not keep the others from running.
             if not queue.borrowed:
@@ -381,16 +412,8 @@ class Queues:
 
         That of another thread's default stream is also kept for that thread, whose results it has spoilt.
         """
-        first, me = None, threading.get_ident()
         with self.lock:
-            for queue in sources:
-                queue.collect()
-                if queue.fault and me not in queue.told:
-                    first = first or copy.copy(queue.fault)
-                    queue.told.add(me)
-                if queue.thread in (None, me) or queue.retired:
-                    queue.fault = None
-                    queue.told.clear()
+            first = _first_fault(sources)
         if self.loans:
             self.return_loans()
         if first:

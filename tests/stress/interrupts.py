@@ -11,6 +11,7 @@ import signal
 import struct
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import hal_core as hal
 
@@ -38,10 +39,14 @@ class Alarm:
 
 def _interrupt(work: Work, name: str, rng: random.Random, alarm: Alarm, swallowed: list[str]) -> None:
     operation, known = getattr(work, name), len(swallowed)
-    with contextlib.suppress(KeyboardInterrupt):
+
+    def repeat() -> None:  # Python 3.13.0 leaves the turn of a loop out of the `with` around it.
         alarm.set(10 ** rng.uniform(-4.5, -2))
         while len(swallowed) == known:
             operation(rng)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        repeat()
 
 
 def _recover(work: Work) -> None:
@@ -82,5 +87,7 @@ def interrupts(run: Run) -> str:
                 _recover(work)
                 getattr(work, name)(rng)
                 check(bystander, host)
+            with ThreadPoolExecutor(1) as other:  # A lock that this thread was left holding would stop only others.
+                other.submit(lambda: [getattr(work, name)(rng) for name in Work.ALL]).result()
             del bystander
     return f"{(series + 1) * _SERIES:,} interrupts. Dropped in: {dict(Counter(swallowed))}. Lost: {dict(lost)}"

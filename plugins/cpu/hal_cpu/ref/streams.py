@@ -158,18 +158,21 @@ class LateStreams(Streams):
         while goal.finished is None:
             self._advance(goal)
 
+    def _next(self, goal: Step) -> Step:
+        """The next step that `goal` needs, or one that overtakes it."""
+        needed = goal.stream.steps[0]
+        while blocker := needed.blocker:
+            needed = blocker.stream.steps[0]
+        heads = [stream.steps[0] for stream in list(self.open) if stream.steps]
+        return max([needed, *(step for step in heads if not step.blocker)], key=lambda step: step.rank)
+
     def _advance(self, goal: Step) -> None:
-        """Run one step: the next that `goal` needs, or one that overtakes it."""
         with _engine:
             if goal.finished is not None:
                 return
             if self.running:
                 raise hal.HalError(f"cannot wait for ref:{self.index} from inside one of its kernels")
-            needed = goal.stream.steps[0]
-            while blocker := needed.blocker:
-                needed = blocker.stream.steps[0]
-            heads = [stream.steps[0] for stream in list(self.open) if stream.steps]
-            chosen = max([needed, *(step for step in heads if not step.blocker)], key=lambda step: step.rank)
+            chosen = self._next(goal)
             self.running = True
             try:
                 (Stream.run_whole if chosen.work and not chosen.kernel else Stream.run_next)(chosen.stream)
