@@ -32,7 +32,7 @@ from hal_core.plugin import Link, PointerInfo
 BACKEND = hal_rocm.hal_backends()[0]
 RELEASES = {
     "events": {"destroy_event"},
-    "streams": {"destroy_stream", "_reap"},
+    "streams": {"destroy_stream", "_reap", "hipStreamDestroy"},
     "allocations": {"free", "close_memory"},
     "graphs": {"destroy_graph", "hipGraphDestroy"},
     "modules": {"unload_module", "hipModuleUnload"},
