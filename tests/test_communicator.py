@@ -10,7 +10,7 @@ from . import hip_double
 from .hip_double.harness import install  # noqa: F401  (a fixture)
 from .ranks import FOLDER, launcher, mpiexec
 
-SCENARIOS = re.findall(r"@scenario\(.*\)\ndef (\w+)", (FOLDER / "scenarios.py").read_text())
+SCENARIOS = re.findall(r"@scenario\(.*\)\ndef (\w+)", "".join(map(Path.read_text, FOLDER.glob("*.py"))))
 
 
 def passes(count, devices, *names, env):

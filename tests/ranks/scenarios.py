@@ -4,96 +4,46 @@ Every rank can work out every other's data from its seed, so each checks its res
 A device named "numpy" stands for NumPy's own arrays.
 """
 
-import collections
 import contextlib
 import dataclasses
 import os
 import pickle
 import sys
-import threading
 import time
 import weakref
 from unittest import mock
 
+import messages  # noqa: F401  (it adds its scenarios)
 import numpy as np
 import unified
+from job import (
+    LARGE,
+    LAST,
+    RANK,
+    RANKS,
+    SCENARIOS,
+    SIZE,
+    UFUNCS,
+    Layer,
+    Pair,
+    arrays,
+    comm,
+    data,
+    mine,
+    model,
+    put,
+    real,
+    scenario,
+    total,
+)
 from mpi4py import MPI
 
 import hal_core as hal
 from hal_core import dtypes
-from hal_core.communicator import channel, gathering
+from hal_core.communicator import gathering
 from hal_core.communicator.channel import PIECE
 from hal_core.conformance.expect import close, equal, identical, raises
 from hal_core.conformance.workloads import add_late, poke
-
-hal.register(unified)
-WORLD = MPI.COMM_WORLD
-comm = hal.Communicator()
-RANK, SIZE = comm.rank, comm.size
-RANKS, LAST = range(SIZE), SIZE - 1
-LARGE = 70_001
-"""So many float32 make a parcel of their own, and a message that is not enclosed in its offer."""
-UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
-SCENARIOS = {}
-
-
-def scenario(everywhere):
-    """One that is not for `everywhere` runs on the first device alone."""
-    return lambda check: SCENARIOS.setdefault(check.__name__, (check, everywhere))
-
-
-def data(rank, shape, dtype=np.float32, seed=0):
-    """Whole numbers, so that float sums are exact in any order. Integers take their whole range."""
-    rng, dtype = np.random.default_rng([rank, seed]), np.dtype(dtype)
-    if dtype.kind in "iu":
-        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    values = rng.integers(1, 4, shape) * rng.choice([-1, 1], shape)
-    return np.asarray(values > 0 if dtype.kind == "b" else values * (1 + 2j if dtype.kind == "c" else 1)).astype(dtype)
-
-
-def total(shape, dtype=np.float32, seed=0, op="sum"):
-    return UFUNCS[op].reduce([data(rank, shape, dtype, seed) for rank in RANKS], dtype=dtype)
-
-
-def put(values, device):
-    return np.array(values) if device == "numpy" else hal.array(values, device=device)
-
-
-def mine(device, shape, dtype=np.float32, seed=0):
-    return put(data(RANK, shape, dtype, seed), device)
-
-
-def real(device):
-    return hal.device("cpu" if device == "numpy" else device)
-
-
-@dataclasses.dataclass
-class Layer:
-    weight: object
-    bias: object
-    stride: int = 2
-    name: str = "dense"
-
-
-Pair = collections.namedtuple("Pair", "left right")
-
-
-def model(rank, device):
-    def leaf(seed, *shape, dtype=np.float32):
-        return put(data(rank, shape, dtype, seed), device)
-
-    items = [
-        ("layers", [Layer(leaf(k, 8, k + 1), leaf(k + 20, k)) for k in range(12)]),
-        ("embedding", leaf(40, 300, 301)),
-        ("norm", Pair(leaf(41, dtype=np.float64), leaf(42, 5, dtype=np.float16))),
-        (3, (None, leaf(43, 2, dtype=np.int64))),
-    ]
-    return dict(items[:: 1 if rank % 2 else -1])
-
-
-def arrays(tree):
-    layers = [array for layer in tree["layers"] for array in (layer.weight, layer.bias)]
-    return [*layers, tree["embedding"], *tree["norm"], tree[3][1]]
 
 
 @scenario(True)
@@ -303,75 +253,6 @@ def broadcast_and_allgather_of_a_model(device):
 
 
 @scenario(True)
-def a_ring_in_which_all_send_first(device):
-    before, after = (RANK - 1) % SIZE, (RANK + 1) % SIZE
-    for size in (5, LARGE, PIECE // 4 + 5):
-        x = mine(device, size)
-        comm.send(x, after)
-        x.fill(0)
-        assert comm.recv(x, before) is x
-        identical(x, data(before, size))
-    tree = model(RANK, device)
-    for dest in (after, RANK):
-        comm.send(tree, dest)
-    comm.barrier()
-    for source in (RANK, before):
-        for leaf, expected in zip(arrays(comm.recv(tree, source)), arrays(model(source, "numpy")), strict=True):
-            identical(leaf, expected)
-
-
-@scenario(True)
-def messages_keep_their_order(device):
-    sizes = [3, LARGE, 3, 0, LARGE]
-    for k, size in enumerate(sizes):
-        if RANK:
-            comm.send(mine(device, size, seed=k), 0)
-        for source in RANKS[:0:-1] if RANK == 0 else ():
-            identical(comm.recv(mine(device, 2 * size)[::2], source), data(source, size, seed=k))
-    if RANK == 0:
-        comm.send(mine(device, LARGE), 1)
-    comm.barrier()
-    if RANK == 1:
-        identical(comm.recv(mine(device, LARGE), 0), data(0, LARGE))
-
-
-@scenario(False)
-def a_rank_in_recv_holds_up_no_other_sender(device):
-    x = mine(device, LARGE)
-    for dest in {1: (0, 2)}.get(RANK, ()) if SIZE > 2 else ():
-        comm.send(x, dest)
-    for source in {0: (2, 1), 2: (1,)}.get(RANK, ()) if SIZE > 2 else ():
-        identical(comm.recv(x, source), data(1, LARGE))
-    if RANK == 2:
-        comm.send(x, 0)
-
-
-@scenario(False)
-def ranks_that_wait_for_each_other_are_told(device):
-    x, before, after = mine(device, 4), (RANK - 1) % SIZE, (RANK + 1) % SIZE
-    if RANK == 0:
-        with raises(hal.HalError, "rank 1 has sent nothing", "collective"):
-            comm.recv(x, 1)
-    comm.barrier()
-    told = ""
-    try:
-        comm.recv(x, before)
-    except hal.HalError as error:
-        told = str(error)
-    comm.send(mine(device, 4), after)
-    identical(comm.recv(x, before) if told else x, data(before, 4))
-    assert not told or f"ranks {RANK}, {before}" in told
-    assert comm.allreduce(np.array(bool(told)))
-    if RANK == 0:  # A ring that only waits for a slow rank is left to wait.
-        time.sleep(0.1)
-        comm.send(x, after)
-    comm.recv(x, before)
-    if RANK:
-        comm.send(x, after)
-    identical(x, data(LAST, 4))
-
-
-@scenario(True)
 def work_in_flight_is_waited_for(device):
     device = real(device)
     x = hal.zeros(8, np.int32, device=device)
@@ -502,54 +383,6 @@ def one_ranks_refusal_raises_on_every_rank(device):
         with raises(IndexError):
             comm.allreduce([x, other])
     equal(comm.allreduce(x), total(4))
-
-
-@scenario(False)
-def the_users_messages_are_left_alone(device):
-    theirs = np.zeros(4, np.float32)
-    request = WORLD.Irecv(theirs, MPI.ANY_SOURCE, MPI.ANY_TAG)
-    comm.send(mine(device, 4), (RANK + 1) % SIZE)
-    equal(comm.recv(mine(device, 4), (RANK - 1) % SIZE), data((RANK - 1) % SIZE, 4))
-    equal(comm.allreduce([mine(device, 4), mine(device, 5)])[0], total(4))
-    assert not request.Test()
-    WORLD.Send(data(RANK, 4, seed=1), RANK)
-    request.Wait()
-    equal(theirs, data(RANK, 4, seed=1))
-    if RANK == 0:  # A small message does not wait for a receiver that is held up outside the communicator.
-        with mock.patch.object(channel, "PATIENCE", 0.05):
-            comm.send(mine(device, 4), 1)
-        WORLD.Send(theirs, 1)
-    if RANK == 1:
-        WORLD.Recv(theirs, 0)
-        equal(comm.recv(mine(device, 4), 0), data(0, 4))
-
-
-@scenario(False)
-def other_communicators(device):
-    for _ in range(3):
-        half = WORLD.Split(RANK % 2)
-        some = hal.Communicator(half)
-        assert (some.rank, some.size) == (RANK // 2, len(RANKS[RANK % 2 :: 2]))
-        equal(some.allreduce(put(RANK, device)), sum(RANKS[RANK % 2 :: 2]))
-        half.Free()
-        with raises(hal.HalError, "freed"):
-            some.barrier()
-    assert all(hal.Communicator().size == SIZE for _ in range(5000))  # More than MPI has communicators to give.
-    with raises(TypeError, "intracommunicator"):
-        hal.Communicator(MPI.COMM_NULL)
-    with raises(hal.HalError, "sent itself nothing"):
-        comm.recv(np.zeros(1), RANK)
-
-
-@scenario(False)
-def a_thread_receives_while_another_reduces(device):
-    x = mine(device, LARGE)
-    thread = threading.Thread(target=comm.recv, args=(x, (RANK - 1) % SIZE))
-    thread.start()
-    equal(comm.allreduce(mine(device, 4)), total(4))
-    comm.send(mine(device, LARGE), (RANK + 1) % SIZE)
-    thread.join()
-    equal(x, data((RANK - 1) % SIZE, LARGE))
 
 
 @scenario(True)
