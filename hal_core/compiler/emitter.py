@@ -181,6 +181,12 @@ class _Emitter:
     def _shuffle(self, stmt: Stmt) -> None:
         self.define(stmt.results[0], self.speller.apply("shuffle", ir.U32, self.values(stmt.operands)))
 
+    def _verbatim(self, stmt: Stmt) -> None:
+        """`detail` holds lines that a pass has spelled itself, with `{0}`, `{1}`, ... for the operands."""
+        operands = self.values(stmt.operands)
+        for line in stmt.detail:
+            self.line(line.format(*operands))
+
     def _barrier(self, stmt: Stmt) -> None:
         self.line(self.dialect.barrier)
 

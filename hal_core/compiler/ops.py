@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.compiler.ir import BOOL, F32, F64, I32, I64, U32, Const, Op, Type, Value
+from hal_core.compiler.ir import BOOL, F32, F64, I32, I64, U32, U64, Const, Op, Type, Value
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
@@ -88,6 +88,12 @@ def known(value: Value) -> Any:
 
 def is_undefined(value: Value) -> bool:
     return isinstance(value, Const) and value.value is None
+
+
+def is_wide_product(value: Value) -> bool:
+    """Whether it is the 64-bit product of two numbers that fit 32 bits."""
+    product = is_op(value, "mul")
+    return product is not None and value.type is U64 and all(arg.high < 1 << 32 for arg in product.args)
 
 
 def is_op(value: Value, *names: str) -> Op | None:

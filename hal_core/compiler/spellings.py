@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 
-from hal_core.compiler import ir
+from hal_core.compiler import ir, ops
 from hal_core.compiler.dialect import Dialect
 from hal_core.compiler.ir import Const, Op, Type
 
@@ -111,9 +111,8 @@ class Speller:
             return self.cast(f"(i32){args[0]}", ir.I32, op.type)  # Few vector units convert 64-bit integers.
         if op.name in ("cast", "bitcast"):
             return (self.cast if op.name == "cast" else self.bitcast)(args[0], op.args[0].type, op.type)
-        if op.name == "mul" and op.type is ir.U64 and all(arg.high <= ir.U32.range[1] for arg in op.args):
-            if template := self.dialect.operations.get("mul_wide"):
-                return template.format(*args)
+        if ops.is_wide_product(op) and (template := self.dialect.operations.get("mul_wide")):
+            return template.format(*args)
         return self.apply(op.name, op.args[-1].type, args, op.wraps or op.name in ("quot", "rem"))
 
     def apply(self, name: str, type: Type, args: list[str], wraps: bool = True) -> str:
@@ -156,6 +155,8 @@ class Speller:
             x = self._conversion("to_odd", x, ir.F64, ir.F32) if source is ir.F64 else x
             return self._conversion(f"to_{target}", x, ir.F32, target)
         if source is ir.F64 and target is ir.F32 and (template := self.dialect.operations.get("to_float32")):
+            return template.format(x)
+        if target is ir.F64 and (template := self.own("to_float64", source)):
             return template.format(x)
         if source.kind == "f" and target is ir.U64:
             return f"{x} < 0 ? (u64)(i64){x} : (u64){x}"

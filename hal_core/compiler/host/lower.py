@@ -46,6 +46,15 @@ C = Dialect(
 #else
 #define HAL_UNFUSED(fma, a, b) a * b
 #endif
+#if defined(__AVX2__) && !defined(__AVX512DQ__)
+static inline f64 hal_halves(u64 x, f64 bias) {
+  union { u64 bits; f64 value; } high = {0x4530000000000000 | x >> 32}, low = {0x4330000000000000 | x & 0xffffffff};
+  return high.value - (0x1p84 + 0x1p52 + bias) + low.value;
+}
+#define HAL_TO_F64(x, bias) hal_halves((u64)(x) + (u64)bias, bias)
+#else
+#define HAL_TO_F64(x, bias) (f64)(x)
+#endif
 """,
     operations={
         # gcc's vectoriser fuses the products of a complex multiplication whatever -ffp-contract says.
@@ -53,6 +62,9 @@ C = Dialect(
         "exact_mul.float64": "HAL_UNFUSED(__builtin_fma, {0}, {1})",
         # gcc 12's vectoriser drops a rounding to float32 that is widened again, unless something stands between.
         "to_float32": "HAL_UNFUSED(__builtin_fmaf, (f32){0}, 1.0f)",
+        # AVX2 converts no 64-bit integers. Each half goes into the digits of a float64, and their sum rounds once.
+        "exact_to_float64.uint64": "HAL_TO_F64({0}, 0)",
+        "exact_to_float64.int64": "HAL_TO_F64({0}, 0x1p63)",
         # Both begin with one test, which the compiler then makes once, with negative indices out of line.
         "inrange": "__builtin_expect(({U}){0} < ({U}){1}, 1) || ({U}){0} + ({U}){1} < ({U}){1}",
         "wrap": "__builtin_expect(({U}){0} < ({U}){1}, 1) || {0} >= 0 ? {0} : ({T})(({U}){0} + ({U}){1})",
@@ -135,6 +147,11 @@ def host_source(program: Program, dialect: Dialect = C, functions: Functions | N
         var: n * (capacity if by_item and var.type.space == "private" else 1) for var, n in program.arrays.items()
     }
     arrays |= dict.fromkeys(lowering.slots.values(), capacity) | dict.fromkeys(cutter.cells, 1) | copies
+    if any(map(ops.is_wide_product, ir.operations(program.body))):
+        from hal_core.compiler.host import widen
+
+        body, strips = widen.widen(body)
+        arrays, dialect = arrays | strips, replace(dialect, prelude=dialect.prelude + widen.PRELUDE)
     source = emit(
         replace(program, body=keep_order(program, body, arrays.keys()), arrays=arrays),
         dialect,
