@@ -36,3 +36,30 @@ def test_no_lane_works_out_its_trips_inside_the_loop():
 
     lanes = double.compile_for("cpu", "native", np.ones(3), ndrange=64).source.split("  HAL_SIMD\n")[1:]
     assert lanes and not any("if (" in loop.partition("}")[0] for loop in lanes)
+
+
+@hal.kernel
+def running_sums(out, x: hal.Const, stops: hal.Const):
+    """The loop runs in step or not by the strides of `x`. One result differs between items, and one does not."""
+    i = hal.global_id()
+    total = turns = 0
+    if i % 5 != 3:
+        for k in range(x.shape[1]):
+            total, turns = 3 * total + x[i, k], turns + 2
+    for k in range(stops[i]):
+        total += x[i, k]
+    out[i] = total + turns
+
+
+@pytest.mark.parametrize("view", [lambda x: x[::2, ::3], lambda x: x[::3, ::2].T, lambda x: x[::-3, ::-2].T])
+def test_a_view_with_gaps_gives_the_same_whichever_axis_is_denser(view):
+    rng = np.random.default_rng(0)
+    x = view(rng.integers(-9, 9, (70, 70)))
+    rows, length = x.shape
+    out, stops, taken = np.empty(rows, np.int64), rng.integers(0, length + 1, rows), np.arange(rows) % 5 != 3
+    running_sums(out, x, stops, ndrange=rows)
+    heads = (x * (np.arange(length) < stops[:, None])).sum(1)
+    np.testing.assert_array_equal(out, taken * (x @ 3 ** np.arange(length)[::-1] + 2 * length) + heads)
+    stops[2] = length + 1
+    with pytest.raises(IndexError):
+        running_sums(out, x, stops, ndrange=rows)

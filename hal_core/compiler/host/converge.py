@@ -12,6 +12,7 @@ from dataclasses import replace
 from hal_core.compiler import ir, ops
 from hal_core.compiler.ir import Block, Op, Stmt, Value, Var
 from hal_core.compiler.passes import affine
+from hal_core.compiler.passes.simplify import simplify
 
 TOGETHER = "together"
 """The `detail` of a loop that the group runs in step."""
@@ -33,6 +34,11 @@ def _without_edges(value: Value, changing: Set[Var]) -> Value:
     if value.name in ("wrap", "min", "max"):
         return args[changing.isdisjoint(args[0].free)]
     return ops.remake(value, args)
+
+
+def _slope(offset: Value, index: Var, changing: Set[Var]) -> Value | None:
+    line = affine.line(_without_edges(offset, changing), index, changing)
+    return line[1] if line else None
 
 
 _LAST_TURN, _LONGEST_STRIDE, _FAR = ops.integer(1 << 46), 1 << 12, 1 << 58
@@ -80,27 +86,51 @@ class Converger:
         for stmt in block.body:
             if stmt.op == "if":
                 body.append(replace(stmt, blocks=tuple(map(self.block, stmt.blocks))))
-            elif stmt.op == "loop" and ("barrier" in stmt.contains or self._worthwhile(stmt)):
-                body += self._in_step(replace(stmt, blocks=(self.block(stmt.blocks[0]),)))
+            elif stmt.op == "loop":
+                body += self._loop(stmt)
             else:
                 body.append(stmt)
         return replace(block, body=tuple(body))
 
-    def _worthwhile(self, loop: Stmt) -> bool:
+    def _loop(self, loop: Stmt) -> list[Stmt]:
+        """The loop in step or as it is. Where strides decide which is better, there are both."""
+        worthwhile = ops.TRUE if "barrier" in loop.contains else self._worthwhile(loop)
+        if worthwhile is ops.FALSE:
+            return [loop]
+        inside = replace(loop, blocks=(self.block(loop.blocks[0]),))
+        if worthwhile is ops.TRUE:
+            return self._in_step(inside)
+        results = tuple(Var(var.type, var.name, (var.low, var.high)) for var in loop.results)
+        together = Block(tuple(self._in_step(replace(inside, results=results))), results)
+        apart = simplify(Block((loop,), loop.results), unroll=False)
+        return [Stmt("if", (worthwhile,), loop.results, (together, apart))]
+
+    def _worthwhile(self, loop: Stmt) -> Value:
+        """The condition, alike for all items, under which a loop without a barrier should run in step."""
         (block,) = loop.blocks
         if not loop.contains <= {"loop", "if", "let", "load", "store", "check"} or self.by_lane.isdisjoint(loop.free):
-            return False
+            return ops.FALSE
         if any(op.name not in VECTOR_OPERATIONS for op in ir.operations(block) if not self.by_lane.isdisjoint(op.free)):
-            return False
+            return ops.FALSE
         statements = list(ir.walk([loop]))
         if any(stmt.op == "loop" and not self.by_lane.isdisjoint(stmt.operands[0].free) for stmt in statements):
-            return False
-        for stmt in statements:
-            if stmt.op in ("load", "store") and not self.by_lane.isdisjoint(ir.free_of(stmt.operands[:2])):
-                line = affine.line(_without_edges(stmt.operands[1], self.by_lane), self.lane, self.by_lane)
-                if line is None or ops.known(line[1]) not in (0, 1, -1):
-                    return False
-        return True
+            return ops.FALSE
+        return ops.conjoin(
+            self._lanes_are_closer(stmt.operands[1], block)
+            for stmt in statements
+            if stmt.op in ("load", "store") and not self.by_lane.isdisjoint(ir.free_of(stmt.operands[:2]))
+        )
+
+    def _lanes_are_closer(self, offset: Value, block: Block) -> Value:
+        """Whether neighbouring lanes reach neighbouring elements, or in a view with gaps closer ones than turns do."""
+        across = _slope(offset, self.lane, self.by_lane)
+        if across is None or ops.known(across) is not None:
+            return ops.TRUE if across and ops.known(across) in (0, 1, -1) else ops.FALSE
+        inner = ir.defined(block)
+        along = _slope(offset, block.params[0], inner)
+        if along is None or ops.known(along) is not None or (across.free | along.free) & (inner | self.varying):
+            return ops.FALSE
+        return ops.lt(*(ops.make("max", step, ops.make("neg", step)) for step in (across, along)))
 
     def _in_step(self, loop: Stmt) -> list[Stmt]:
         start, stop, *firsts = loop.operands
