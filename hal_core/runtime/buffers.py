@@ -153,12 +153,13 @@ class Buffer:
             self.queue = self.keeper = None
             if keeper is None:
                 return
-            if not self.foreign:
-                keeper.queues |= {queue}
-                if keeper.__class__ is Holding:  # No call, so Ctrl-C cannot skip the count.
-                    keeper.users -= 1
-                    if keeper.orphaned:
-                        dropped.append(keeper)
+            if keeper.__class__ is Holding:  # Not `type`, a call at which Ctrl-C could skip the count.
+                keeper.users -= 1
+                keeper.queues.add(queue)
+                if keeper.orphaned:
+                    dropped.append(keeper)
+            elif not self.foreign:
+                keeper.queues.add(queue)
             elif queue is not queue.queues.only:
                 queue.queues.hold(keeper if isinstance(keeper, Loan) else Loan(keeper, None), queue)
         elif self.kind == "shared":
