@@ -128,15 +128,15 @@ def _known(plugin: object) -> bool:
 
 def _load() -> list[tuple[Any, object]]:
     """Each entry point with its plugin or its failure. No lock is held, since a plugin may use hal as it imports."""
-    from hal_core.runtime.entrypoints import EntryPoint, entry_points
+    from importlib.metadata import EntryPoint, entry_points
 
     wrappers = [
-        EntryPoint(name, f"hal_core.wrappers.{name}")
+        EntryPoint(name, f"hal_core.wrappers.{name}", hooks.PROJECT)
         for name in ("shadow", "trace")  # The later wraps the earlier, so a trace leaves out the shadow's own work.
         if os.environ.get(f"HAL_{name.upper()}", "").lower() not in ("", "0", "false", "no", "off")
     ]
     loaded: list[tuple[Any, object]] = []
-    for point in [*entry_points(hooks.PROJECT), *wrappers]:
+    for point in [*entry_points(group=hooks.PROJECT), *wrappers]:
         if point.name.lower() not in _disabled():
             try:
                 loaded.append((point, point.load()))
