@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hal_core.blas.routines import ROUTINES
-from hal_core.errors import BackendError
+from hal_core.errors import BackendError, OutOfMemoryError
 from hal_core.gpu.blas_table import BlasLibrary
 from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Blas, BlasCall, ColumnMajor
@@ -101,7 +101,7 @@ class VendorBlas(Blas):
 
     def _handle(self, stream: int, mode: int) -> _Handle:
         key = threading.get_ident(), stream
-        handle = self.handles.get(key) or self._add(key)
+        handle = self.handles.get(key) or self.context.with_room(lambda: self._add(key), "start its BLAS")
         handle.mode = None
         self.context.call(self.api.call, self.names.set_pointer_mode, handle.native, mode)
         handle.mode = mode
@@ -113,7 +113,10 @@ class VendorBlas(Blas):
 
     def _open(self, stream: int) -> int:
         api, names = self.api, self.names
-        handle: int = api.get(names.create, "uintptr_t")
+        try:
+            handle: int = api.get(names.create, "uintptr_t")
+        except BackendError as error:
+            raise OutOfMemoryError(str(error)) if error.code in names.no_room else error from None
         try:
             for function, value in ((names.set_stream, stream), *names.settings.items()):
                 api.call(function, handle, value)

@@ -67,6 +67,8 @@ class BlasNames:
     """For float16 and bfloat16."""
     float32_sums: int
     default_algorithm: int
+    no_room: tuple[int, ...] = ()
+    """The statuses with which `create` reports a full device."""
 
     def signatures(self) -> Iterator[tuple[str, str, str, list[str]]]:
         """Each routine and dtype that the library serves, with the function and its parameters."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from hal_core.compiler import packing
 from hal_core.compiler.cache import cached
 from hal_core.compiler.emitter import Source
 from hal_core.compiler.program import Program
-from hal_core.errors import CompileError, OutOfMemoryError
+from hal_core.errors import CompileError
 from hal_core.gpu import lower
 from hal_core.gpu.driver import Toolchain
 from hal_core.gpu.graphs import NativeGraph
@@ -20,8 +20,6 @@ from hal_core.gpu.native import NativeExecutable
 from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Compiled, Executable, Launch, Launcher, NativeCode
 from hal_core.runtime.device import Device
-
-T = TypeVar("T")
 
 _PARAMS_LIMIT = 4096
 
@@ -71,7 +69,7 @@ def build(program: Program, toolchain: Toolchain, architecture: str) -> Compiled
 
 class GpuLauncher(Launcher):
     def __init__(self, context: Context, device: Device, toolchain: Callable[[], Toolchain]) -> None:
-        self.context, self.info, self.trim, self.toolchain = context, device.info, device.trim, toolchain
+        self.context, self.info, self.toolchain = context, device.info, toolchain
         self.driver = context.driver
         self.lock = threading.RLock()
         self.functions: dict[tuple[str | bytes, str], tuple[int, bytes]] = {}
@@ -111,7 +109,7 @@ class GpuLauncher(Launcher):
             steps.append(launch.executable.for_graph(launch.ndrange, stream, launch.arguments))
         if len(steps) < 2:
             return None
-        graph = NativeGraph(self.context, steps, stream)
+        graph = self.context.with_room(lambda: NativeGraph(self.context, steps, stream), "build a graph")
         prints = any(getattr(each.executable, "prints", False) for each in launches)
         return self.mailboxes.printing(graph) if prints else graph
 
@@ -125,7 +123,7 @@ class GpuLauncher(Launcher):
                     if key not in self.functions:
                         self.functions[key] = self.context.call(self._load, binary, name), binary
 
-            self._with_room(load)
+            self.context.with_room(load, "load a kernel")
         return self.functions[key][0]
 
     def _load(self, binary: bytes, name: str) -> int:
@@ -136,21 +134,8 @@ class GpuLauncher(Launcher):
             self.driver.unload_module(module)
             raise
 
-    def _with_room(self, make: Callable[[], T]) -> T:
-        """The pool may be sitting on all of the device's memory."""
-        try:
-            return make()
-        except OutOfMemoryError:
-            self.trim()
-        try:
-            return make()
-        except OutOfMemoryError as error:
-            raise OutOfMemoryError(
-                f"{self.context.name} has no room to launch a kernel ({error}): free some arrays"
-            ) from None
-
     def mailbox(self, stream: int, prints: bool) -> Mailbox:
-        return self._with_room(lambda: self.mailboxes.open(stream, prints))
+        return self.context.with_room(lambda: self.mailboxes.open(stream, prints), "launch a kernel")
 
     def check(self, stream: int) -> None:
         self.mailboxes.check(stream)

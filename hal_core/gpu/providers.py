@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from hal_core.arrays.hosting import address
-from hal_core.errors import BackendError
+from hal_core.errors import BackendError, OutOfMemoryError
 from hal_core.gpu.driver import Driver
 from hal_core.plugin.providers import Kind, Memory, Priority, Streams
+from hal_core.runtime import selection
 
 if TYPE_CHECKING:
     from hal_core.arrays.array import Array
@@ -43,6 +44,17 @@ class Context:
         except BackendError as error:
             raise BackendError(error.call, error.code, error.text, self.name) from None
 
+    def with_room(self, make: Callable[[], T], purpose: str) -> T:
+        """Make something that takes device memory, though the pool may be sitting on all of it."""
+        try:
+            return make()
+        except OutOfMemoryError:
+            selection.device(self.name).trim()
+        try:
+            return make()
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(f"{self.name} has no room to {purpose} ({error}): free some arrays") from None
+
     def _leave(self, previous: Any) -> None:
         try:
             self.driver.leave(previous)
@@ -52,10 +64,10 @@ class Context:
 
 class GpuStreams(Streams):
     def __init__(self, context: Context) -> None:
-        self.call, self.driver = context.call, context.driver
+        self.call, self.driver, self.with_room = context.call, context.driver, context.with_room
 
     def create(self, priority: Priority, default: bool) -> int:
-        return self.call(self.driver.create_stream, priority, default)
+        return self.with_room(lambda: self.call(self.driver.create_stream, priority, default), "make a stream")
 
     def destroy(self, stream: int) -> None:
         self.call(self.driver.destroy_stream, stream)

@@ -133,7 +133,7 @@ class TableDriver(Driver):
         if priority != "normal":
             lowest, highest = self.api.pair(self.table.priority_range)
             level = highest if priority == "high" else lowest
-        return self._create(self.table.create_stream, 0 if blocking else self.table.non_blocking, level)
+        return self._create_in_memory(self.table.create_stream, 0 if blocking else self.table.non_blocking, level)
 
     def destroy_stream(self, stream: int) -> None:
         self.api.call(self.table.destroy_stream, stream)
@@ -187,7 +187,7 @@ class TableDriver(Driver):
                 finally:
                     status = api.function(table.end_capture)(stream, captured)
                 api.check(table.end_capture, status)
-                graph = self._create(table.instantiate_graph, captured[0], 0)
+                graph = self._create_in_memory(table.instantiate_graph, captured[0], 0)
                 on_error.callback(self.destroy_graph, graph)
             finally:
                 if captured[0]:

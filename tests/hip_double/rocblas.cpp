@@ -11,7 +11,7 @@
 
 namespace {
 
-enum Status { SUCCESS, INVALID_HANDLE, INVALID_POINTER = 3, INVALID_SIZE, INTERNAL_ERROR = 6, INVALID_VALUE = 11 };
+enum Status { SUCCESS, INVALID_HANDLE, INVALID_POINTER = 3, INVALID_SIZE, MEMORY_ERROR, INTERNAL_ERROR, INVALID_VALUE = 11 };
 enum { HOST, DEVICE, AS_STORED = 111, TRANSPOSED, F16 = 150, F32, BF16 = 168 };
 
 struct Handle {
@@ -116,6 +116,7 @@ extern "C" int rocblas_create_handle(uintptr_t *which) {
     static uintptr_t next;
     int gpu = double_current_device();
     if (double_should_fail(__func__)) return INTERNAL_ERROR;
+    if (double_device_is_full()) return MEMORY_ERROR;
     std::lock_guard guard(lock);
     handles[*which = next += 16] = {gpu};
     double_count(HANDLES, 1);

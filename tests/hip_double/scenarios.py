@@ -328,14 +328,21 @@ def runs_out_of_memory():
 
     hal.device().trim()
     x = hal.array([1.0])
-    blocks = [hal.empty(256, np.uint8) for _ in range((hal.device().info.memory >> 8) - 64)]
-    with contextlib.suppress(hal.OutOfMemoryError):
-        while True:
-            blocks.append(hal.empty(256, np.uint8))
-    blocks.clear()
-    with hal.Stream():  # Its first launch needs memory of its own, and the pool has it all.
+
+    def give_the_pool_everything():
+        blocks = []
+        with contextlib.suppress(hal.OutOfMemoryError):
+            while True:
+                blocks.append(hal.empty(256, np.uint8))
+        blocks.clear()
+
+    give_the_pool_everything()
+    with hal.Stream():  # It needs memory of its own, as do its first launch and its first BLAS call.
+        give_the_pool_everything()
         saxpy(x, 1.0, x, ndrange=1)
-    assert x.item() == 2
+        give_the_pool_everything()
+        hal.blas.scal(3, x)
+    assert x.item() == 6
 
 
 def loses_no_output_to_another_threads_waits():

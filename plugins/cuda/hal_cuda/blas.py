@@ -18,6 +18,8 @@ class Cublas(IntEnum):
     CUDA_R_16BF = 14
     CUBLAS_COMPUTE_32F = 68
     CUBLAS_GEMM_DEFAULT = -1
+    CUBLAS_STATUS_NOT_INITIALIZED = 1
+    CUBLAS_STATUS_ALLOC_FAILED = 3
 
 
 _MIXED = {"mixed_gemm": "cublasGemmStridedBatchedEx", "mixed_gemm_into": None}
@@ -44,6 +46,7 @@ NAMES = BlasNames(
     half_types=(Cublas.CUDA_R_16F, Cublas.CUDA_R_16BF),
     float32_sums=Cublas.CUBLAS_COMPUTE_32F,
     default_algorithm=Cublas.CUBLAS_GEMM_DEFAULT,
+    no_room=(Cublas.CUBLAS_STATUS_NOT_INITIALIZED, Cublas.CUBLAS_STATUS_ALLOC_FAILED),
 )
 
 _WHEELS = {13: "nvidia-cublas", 12: "nvidia-cublas-cu12"}

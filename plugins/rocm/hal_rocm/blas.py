@@ -19,6 +19,7 @@ class Rocblas(IntEnum):
     rocblas_datatype_f32_r = 151
     rocblas_datatype_bf16_r = 168
     rocblas_gemm_algo_standard = 0
+    rocblas_status_memory_error = 5
 
 
 _MIXED = {"mixed_gemm": None, "mixed_gemm_into": "rocblas_gemm_strided_batched_ex"}
@@ -37,6 +38,7 @@ NAMES = BlasNames(
     half_types=(Rocblas.rocblas_datatype_f16_r, Rocblas.rocblas_datatype_bf16_r),
     float32_sums=Rocblas.rocblas_datatype_f32_r,
     default_algorithm=Rocblas.rocblas_gemm_algo_standard,
+    no_room=(Rocblas.rocblas_status_memory_error,),
 )
 
 _VERSIONS = {"7": (".5",), "6": (".4",), "5": (".3", ".0")}

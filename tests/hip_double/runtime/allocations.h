@@ -34,6 +34,7 @@ API(hipMemsetAsync, (void *dst, int value, size_t size, hipStream_t handle),
     enqueue_on_memory(stream, {dst}, HOST, [=] { memset(dst, value, size); }))
 
 extern "C" int double_current_device() { return current; }
+extern "C" bool double_device_is_full() { return full(); }
 
 extern "C" int double_enqueue(const char *name, void *handle, vector<Bytes> used, std::function<void()> work) {
     std::lock_guard guard(all.lock);

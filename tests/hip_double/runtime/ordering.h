@@ -10,6 +10,7 @@ API(hipDeviceGetStreamPriorityRange, (int *least, int *greatest), *least = LOW; 
 
 API(hipStreamCreateWithPriority, (hipStream_t *handle, unsigned flags, int priority),
     REQUIRE(flags <= hipStreamNonBlocking && HIGH <= priority && priority <= LOW, hipErrorInvalidValue, "flags");
+    if (full()) return hipErrorOutOfMemory;
     all.streams.add(handle, {current, !flags});
     double_count(STREAMS, 1))
 

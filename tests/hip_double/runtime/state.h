@@ -175,6 +175,9 @@ int owner(const void *address) {
 
 bool ours(const void *address) { return owner(address) != HOST || memory::mapped_host.holds(address); }
 
+// Streams and library handles take some device memory too.
+bool full() { return all.gpus[current].memory - all.gpus[current].in_use < 256; }
+
 hipError_t allocate(void **address, size_t size, memory::Kind kind) {
     REQUIRE(size, hipErrorInvalidValue, "an empty allocation");
     Gpu &gpu = all.gpus[current];
