@@ -23,6 +23,7 @@ _VIEWS_KEPT = 16
 _LARGE_BY_ROWS, _LARGE_BY_COLUMNS, _LARGE_NARROW = 1 << 19, 1 << 21, 1 << 16
 """From this many elements in a matrix, kernels are as quick as NumPy. Narrow floats have 16 bits."""
 _SHORTEST_SIDE = 64
+_LARGE_DOT = 1 << 20
 
 _quiet = contextvars.Context()
 """No device warns of overflow. Running in a copy of this is several times cheaper than entering `np.errstate`."""
@@ -147,6 +148,13 @@ class HostBlas(Blas):
                 return _narrow_product
             make = _product
         elif call.routine in ("dot", "vdot") and call.strides[0][0] > 0 and call.strides[1][0] > 0:
+            large = (
+                call.shapes[0][0] >= _LARGE_DOT
+                and call.dtype.kind != "c"
+                and call.strides[0] == call.strides[1] == (1,)
+            )
+            if large and _builds_kernels():
+                return None
             make = _dot
         else:
             return None
