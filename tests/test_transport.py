@@ -240,16 +240,18 @@ class TestSharing:
     @on_both
     def test_a_killed_owner_leaves_nothing_but_what_is_open(self, owner, device):
         hal.device(device).synchronize()
-        before = descriptors(), sorted(os.listdir("/dev/shm"))
+        before = descriptors()
         handle = owner(_offer, device)
         opened = handle.open()
+        with open(f"/proc/{owner.process.pid}/maps") as maps:  # A segment that has a name would outlive its owner.
+            assert all(line.endswith("(deleted)\n") for line in maps if line.split()[1] == "rw-s")
         owner.kill()
         assert opened.numpy().sum() == 7000
         with pytest.raises(hal.StaleHandleError, match=f"process {owner.process.pid}, is gone"):
             handle.open()
         del opened
         hal.device(device).synchronize()
-        assert (descriptors() + 2, sorted(os.listdir("/dev/shm"))) == before  # Less the owner's two pipes.
+        assert descriptors() + 2 == before  # Less the owner's two pipes.
 
     def test_numpys_view_outlives_the_opened_array(self, owner):
         opened = owner(_offer, "cpu").open()

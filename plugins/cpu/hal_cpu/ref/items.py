@@ -108,18 +108,9 @@ class Scheduler:
         self.extents = ndrange
         self.counts = tuple(-(-extent // size) for extent, size in zip(ndrange, self.group_shape, strict=True))
         self._failure, self._stopped, self._hub = None, False, getcurrent()
-        groups, workers = enumerate(_indices(self.counts)), []
+        workers: list[greenlet] = []
         try:
-            while not self._stopped:
-                if self._ready:
-                    self.item = item = self._ready.popleft()
-                    item.worker.switch()
-                elif self._fresh:
-                    if not self._idle:
-                        workers.append(greenlet(lambda: self._work(function, arguments, keywords)))
-                    (self._idle.pop() if self._idle else workers[-1]).switch()
-                elif not self._next_round(groups):
-                    break
+            self._schedule(lambda: self._work(function, arguments, keywords), workers)
         finally:
             for worker in workers:
                 worker.throw()
@@ -128,6 +119,20 @@ class Scheduler:
             self.__dict__.pop("item", None)
         failure, self._failure = self._failure, None
         return failure
+
+    def _schedule(self, work: Callable[[], None], workers: list[greenlet]) -> None:
+        """Apart from `run`, because Python 3.13 may skip the `finally` around a loop at Ctrl-C."""
+        groups = enumerate(_indices(self.counts))
+        while not self._stopped:
+            if self._ready:
+                self.item = item = self._ready.popleft()
+                item.worker.switch()
+            elif self._fresh:
+                if not self._idle:
+                    workers.append(greenlet(work))
+                (self._idle.pop() if self._idle else workers[-1]).switch()
+            elif not self._next_round(groups):
+                break
 
     def _next_round(self, groups: Iterator[tuple[int, tuple[int, ...]]]) -> bool:
         """Start another group, and give the polling items another turn. False if there is nothing left to run."""
