@@ -25,7 +25,7 @@ lap("import numpy")
 HAL = """
 import hal_core as hal
 lap("import")
-y = hal.ones(256, np.float32)
+y = hal.array(np.ones(256, np.float32))
 lap("first array")
 @hal.kernel
 def first(y, a, x):
