@@ -12,6 +12,7 @@ from typing import Any
 from hal_core.blas.routines import ROUTINES
 from hal_core.errors import BackendError, OutOfMemoryError
 from hal_core.gpu.blas_table import BlasLibrary
+from hal_core.gpu.graphs import no_other_capture
 from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Blas, BlasCall, ColumnMajor
 from hal_core.runtime.interrupts import uninterrupted
@@ -127,6 +128,8 @@ class VendorBlas(Blas):
 
     def forget(self, stream: int) -> None:
         ended = [self.handles.pop(key) for key in list(self.handles) if key[1] == stream]
-        with contextlib.ExitStack() as releases:
+        if not ended:
+            return
+        with no_other_capture(), contextlib.ExitStack() as releases:  # A library waits for the device to end a handle.
             for handle in ended:
                 releases.callback(self.context.call, self.api.call, self.names.destroy, handle.native)

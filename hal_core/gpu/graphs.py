@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from hal_core.gpu.providers import Context
 
@@ -28,17 +29,24 @@ def _destroy_dropped() -> None:
             _busy.release()
 
 
+@contextlib.contextmanager
+def no_other_capture() -> Iterator[None]:
+    """For a capture, and for a call that may wait for the whole device."""
+    try:
+        with _busy:
+            yield
+    finally:
+        _destroy_dropped()
+
+
 class NativeGraph:
     """Calling it replays `launches` on `stream`. Each of those takes the stream to be captured on."""
 
     def __init__(self, context: Context, launches: Sequence[Callable[[int], None]], stream: int) -> None:
         self.context, self.stream, self.pid = context, stream, os.getpid()
         self.graph = 0
-        try:
-            with _busy:
-                context.call(self._capture, launches)
-        finally:
-            _destroy_dropped()
+        with no_other_capture():
+            context.call(self._capture, launches)
 
     def _capture(self, launches: Sequence[Callable[[int], None]]) -> None:
         driver = self.context.driver

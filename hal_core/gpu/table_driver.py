@@ -14,6 +14,9 @@ from hal_core.gpu.driver import Driver
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Kind, Priority
 
+_CAPTURE_SPOILT, _CAPTURES = 901, 8
+"""The status of a capture during which any thread of any library waited for the device, and how often to try."""
+
 _EVERY_DEVICE = {
     capabilities.SHARED,
     capabilities.FLOAT64,
@@ -177,6 +180,15 @@ class TableDriver(Driver):
         return self._create(self.table.function, module, name.encode())
 
     def capture(self, stream: int, run: Callable[[], None]) -> int:
+        for _ in range(_CAPTURES - 1):
+            try:
+                return self._capture(stream, run)
+            except BackendError as error:
+                if error.code != _CAPTURE_SPOILT:
+                    raise
+        return self._capture(stream, run)
+
+    def _capture(self, stream: int, run: Callable[[], None]) -> int:
         api, table = self.api, self.table
         captured = api.ffi.new("uintptr_t *")
         api.call(table.begin_capture, stream, table.relaxed_capture)

@@ -258,6 +258,23 @@ def replays_native_graphs():
         assert x.numpy().tolist() == [64] * 8
 
 
+def captures_again_when_another_thread_spoils_it():
+    x, driver, attempts = hal.ones(4), hal.device().origin.driver, []
+    capture = type(driver).capture
+
+    def spoil_twice():
+        attempts.append(None)
+        if len(attempts) <= 2:
+            raise hal.BackendError("hipModuleLaunchKernel", 901, "hipErrorStreamCaptureInvalidated")
+
+    type(driver).capture = lambda self, stream, run: capture(self, stream, lambda: run() or spoil_twice())
+    with hal.capture() as graph:
+        saxpy(x, 1.0, x, ndrange=4)
+        saxpy(x, 1.0, x, ndrange=4)
+    graph.replay()
+    assert (len(attempts), x.numpy().tolist()) == (3, [4] * 4)
+
+
 def drops_a_graph_while_another_is_captured():
     """A finaliser can run at any time, and destroying a graph waits for the device."""
     _, old = quadrupling("rocm:0")
