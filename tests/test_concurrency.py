@@ -135,3 +135,20 @@ def test_a_deep_copy_keeps_views_together():
     whole, part = copy.deepcopy((x, x[2:]))
     part.fill(1)
     assert (whole.numpy().tolist(), x.numpy().any()) == ([0, 0, 1, 1], False)
+
+
+def test_ctrl_c_in_a_streams_finaliser_reaches_the_program_once(sandbox):
+    script = """
+        def interrupted(stream):
+            raise KeyboardInterrupt
+
+        stream = hal.Stream("ref")
+        stream.device.streams.record = interrupted
+        try:
+            del stream
+            print(len([str(k) for k in range(100)]), "steps ran")
+        except KeyboardInterrupt:
+            print("arrived")
+        del hal.device("ref").streams.record
+    """
+    assert sandbox.run(script) == "arrived"

@@ -41,7 +41,7 @@ def _free_now(holder: Buffer | Holding) -> None:
         holder.free()
     except KeyboardInterrupt:
         holder.free()
-        resend()
+        return resend()
 
 
 class Keeper:

@@ -32,7 +32,10 @@ class _Signal(int):
 
 
 def resend(interrupt: _Signal = _Signal(_signal.SIGINT)) -> None:  # noqa: B008
-    """Have Ctrl-C raised once more, after this returns. A finaliser that ends so passes it on to the program."""
+    """Have Ctrl-C raised once more, after this returns. A finaliser that ends so passes it on to the program.
+
+    In an `except`, return at once. Python 3.12 leaves one by a jump, and would raise it there, inside the `try` again.
+    """
     interrupt.sent  # noqa: B018  (a call would raise it here)
 
 

@@ -260,7 +260,7 @@ class Owner:
             try:
                 queue.final = queues.streams.record(queue.handle)
             except KeyboardInterrupt:
-                resend()
+                return resend()
             finally:
                 queue.retired = True
 

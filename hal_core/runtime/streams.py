@@ -53,7 +53,7 @@ class Event:
             if hasattr(self, "_handle") and not finalizing() and self._queue.queues.live():
                 self._queue.queues.streams.release(self._handle)
         except KeyboardInterrupt:
-            resend()
+            return resend()
 
 
 class Stream:
