@@ -8,6 +8,7 @@ import numpy as np
 
 from hal_core.arrays import copying, dlpack
 from hal_core.arrays.array import Array
+from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
@@ -42,6 +43,9 @@ def _lend(array: Array, stream: Handle | None) -> object:
     if buffer.device._host:
         copying.visible(array)
         return keeper
+    if buffer.queue and not buffer.device.supports(capabilities.NATIVE):  # Its streams have no numbers to share.
+        buffer.queue.drain()
+        stream = None
     if stream is not None and buffer.queue:
         queues.other(stream).follow(buffer.queue)
     # The consumer lets go with work still queued. Only the null stream is sure to exist then.

@@ -11,6 +11,7 @@ import numpy as np
 from hal_core import dtypes
 from hal_core.arrays import array as arrays
 from hal_core.arrays import layout
+from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
 from hal_core.runtime.device import Device
 from hal_core.runtime.pool import Buffer
@@ -74,9 +75,11 @@ def take(obj: Any, aligned: bool = True) -> arrays.Array:
     array = dlpack.take(obj)
     if array.handle % array.dtype.alignment and (aligned or not array.device._host):
         raise ValueError(f"this {type(obj).__name__} is not aligned for {array.dtype}: copy it first")
-    if not array.device._host:
+    loan = array._buffer.keeper
+    if array.device._host or not array.device.supports(capabilities.NATIVE):
+        loan.producer = None
+    else:
         for library in {cls.__module__.partition(".")[0] for cls in type(obj).__mro__} & _CURRENT_STREAMS.keys():
-            loan = array._buffer.keeper
             loan.stream, loan.producer = _CURRENT_STREAMS[library](sys.modules[library], obj)
     return array
 

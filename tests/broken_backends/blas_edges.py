@@ -1,5 +1,7 @@
 """Defects that a BLAS shows only on unusual layouts and values."""
 
+import dataclasses
+
 import numpy as np
 
 import hal_core as hal
@@ -35,10 +37,13 @@ class GemvIgnoresTheLeadingDimension(Rerouting):
 
 @broken("blas.matrices.batches")
 class BatchesShareTheFirstRightFactor(Rerouting):
-    routine = "gemm"
+    routine = None
 
-    def run(self, right, stream, alpha, beta, a, b, c):
-        right(stream, alpha, beta, a, b[:1] if b.ndim == 3 else b, c)
+    def prepare(self, call):
+        if call.routine == "gemm" and len(call.strides[1]) == 3:
+            a, b, c = call.strides
+            call = dataclasses.replace(call, strides=(a, (0, *b[1:]), c))
+        return super().prepare(call)
 
 
 @broken("blas.matrices.sixteen")

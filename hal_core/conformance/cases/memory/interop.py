@@ -28,6 +28,8 @@ class _LegacyProducer(_Producer):
 def _taken(array: hal.Array, producer: Any = _Producer) -> hal.Array:
     if not array.device.origin.dlpack_devices:
         raise Skip(f"{array.device} has no DLPack device type")
+    if hal.device_of(producer(array)) is not array.device:
+        raise Skip(f"another backend has the DLPack device type of {array.device}")
     return hal.from_dlpack(producer(array))
 
 
