@@ -34,6 +34,9 @@ class Model:
             self.values = hal.empty((len(weights.blocks), weights.heads, self.context, self.depth), np.float32)
             with hal.capture() as self.step:
                 self.forward(rows=1)
+            with hal.capture() as self.greedy_step:
+                self.forward(rows=1)
+                kernels.append(self.text, self.start, hal.argmax(self.logits), 1)
 
     def forward(self, rows: int) -> None:
         """Read `rows` tokens of the text from `start` on, and set `logits` for the token that follows them."""
@@ -78,20 +81,27 @@ class Model:
         self._check(prompt, count, temperature, top_k)
         rng, least = hal.Generator(seed, self.device), hal.full((), -math.inf, np.float32, device=self.device)
         items, end = min(self.vocabulary, self.device.info.max_group_size), self.weights.end_of_text
+
+        def choose(rows: int) -> None:
+            scores = self.logits
+            if temperature:
+                if top_k:
+                    kernels.cutoff(least, scores, min(top_k, self.vocabulary), ndrange=items, group=items)
+                scores = kernels.perturb(scores, rng.random(self.vocabulary, np.float32), float(temperature), least)
+            kernels.append(self.text, self.start, hal.argmax(scores), rows)
+
         self.text[: len(prompt)] = np.array(prompt)
         self.start.fill(0)
         added: list[int] = []
         for n in range(1, count + 1):
             if n == 1:
                 self.forward(len(prompt))
-            else:
+                choose(len(prompt))
+            elif temperature:
                 self.step.replay()
-            scores = self.logits
-            if temperature:
-                if top_k:
-                    kernels.cutoff(least, scores, min(top_k, self.vocabulary), ndrange=items, group=items)
-                scores = kernels.perturb(scores, rng.random(self.vocabulary, np.float32), float(temperature), least)
-            kernels.append(self.text, self.start, hal.argmax(scores), len(prompt) if n == 1 else 1)
+                choose(1)
+            else:
+                self.greedy_step.replay()
             if n % STEPS_BETWEEN_WAITS == 0 or n == count:
                 added += self.text[len(prompt) + len(added) : len(prompt) + n].numpy().tolist()
                 if end is not None and end in added:
