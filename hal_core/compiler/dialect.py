@@ -38,5 +38,6 @@ class Dialect:
     - "atomic_add.float32": `{0}` is a pointer and `{1}` a value; it gives the old value, with relaxed ordering.
       The others are `sub`, `min`, `max`, `and`, `or`, `xor` and `exchange`. Only "atomic_cas.uint32" and
       "atomic_cas.uint64" (pointer, expected, value) are required: the emitter builds whatever is missing from those.
+    - "opaque": a truth value that the compiler cannot see through, where the items of a wave run in lockstep.
     - "exact_mul.float32" and the like replace an operation under `math="exact"` only.
     """
