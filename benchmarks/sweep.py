@@ -89,7 +89,7 @@ DENSE_ONLY = {
     "set an item": ("z.__setitem__((1, 2), 5) or z",) * 3,
     "from_dlpack": ("hal.from_dlpack(x)", "xp.from_dlpack(x)", "xp.from_dlpack(x)"),
     "synchronize": ("wait() or 0",) * 3,
-    "random uniform": ("rng.random(out=z)", "rng.random(dtype=np.float32, out=z)", "z.uniform_()"),
+    "random uniform": ("rng.random(out=z)", "rng.random(shape, np.float32, out=z)", "z.uniform_()"),
     "random normal": ("rng.normal(out=z)", "rng.standard_normal(dtype=np.float32, out=z)", "z.normal_()"),
     "random integers": (
         "rng.integers(0, 1000, shape, np.int32)",

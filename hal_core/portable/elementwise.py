@@ -71,6 +71,28 @@ def _broadcast(*shapes: Shape) -> Shape:
         raise ValueError(f"arrays of shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
 
 
+def _memory_order(shape: Shape, inputs: list[Any]) -> Shape:
+    """The axes from the slowest in memory, if the inputs that are not broadcast agree on that. Else C order."""
+    long = [axis for axis, extent in enumerate(shape) if extent > 1]
+    whole = [x._strides for x in inputs if isinstance(x, Array) and x._shape == shape]
+    orders = {tuple(sorted(long, key=lambda k: -abs(steps[k]))) for steps in whole if all(steps[k] for k in long)}
+    slowest_first = iter(orders.pop() if len(orders) == 1 else long)
+    return tuple(next(slowest_first) if extent > 1 else axis for axis, extent in enumerate(shape))
+
+
+def _block(shape: Shape, order: Shape, dtype: DType) -> tuple[Shape, int]:
+    """The strides and the size in memory of a dense array whose axes lie in `order`."""
+    strides, size = storage.dense_block(tuple(shape[axis] for axis in order), dtype.itemsize)
+    return tuple(strides[order.index(axis)] for axis in range(len(shape))), size
+
+
+def _results(device: Device, shape: Shape, dtypes: Sequence[DType], blocks: Sequence[tuple[Shape, int]]) -> list[Array]:
+    return [
+        Array(device._pool.take(size, "device", device._queue()), dtype, shape, strides)
+        for dtype, (strides, size) in zip(dtypes, blocks, strict=True)
+    ]
+
+
 def operand(x: Any) -> Array:
     """An array argument. Host data is on the CPU, and is not copied if it need not be."""
     x = mirrored.readable(x)
@@ -97,8 +119,8 @@ class _Plan(NamedTuple):
     lookups: Sequence[Any]
     launch: Callable[..., None] | None
     views: Sequence[Any]
-    block: tuple[Shape, int] = ((), 0)
-    """The strides and the size in memory of a new first result."""
+    blocks: Sequence[tuple[Shape, int]]
+    """The strides and the size in memory of each new result."""
 
     def current(self) -> bool:
         for lookup in self.lookups:
@@ -173,7 +195,7 @@ class Elementwise(Generic[Result]):
         if not plan.several and arguments and signature[-1] is None:
             self._install(tuple(map(type, arguments)), out)
         if not count:
-            operands[:0] = [storage.allocate(plan.shape, dtype, plan.device) for dtype in plan.dtypes]
+            operands[:0] = _results(plan.device, plan.shape, plan.dtypes, plan.blocks)
         outputs = operands[: len(plan.dtypes)]
         for output in outputs if count else ():
             memory = output._buffer
@@ -234,10 +256,11 @@ class Elementwise(Generic[Result]):
         device, shape = creation.device_of(arrays) or target(None), _broadcast(*[x._shape for x in arrays])
         if any(x._shape != shape for x in outputs):
             raise ValueError(f"the result of {self.__name__} has shape {shape}, and out has {outputs[0].shape}")
+        blocks = [_block(shape, _memory_order(shape, inputs), dtype) for dtype in dtypes]
         if 0 in shape:
-            return _Plan(device, shape, dtypes, several, lookups, None, [])
+            return _Plan(device, shape, dtypes, several, lookups, None, [], blocks)
         count = len(dtypes)
-        operands = [*(outputs or [storage.allocate(shape, dtype, device) for dtype in dtypes]), *inputs]
+        operands = [*(outputs or _results(device, shape, dtypes, blocks)), *inputs]
         ndrange, layouts = _shortest(shape, [(x._shape, x._strides) for x in operands if isinstance(x, Array)], count)
         found_layouts = [layouts.pop(0) if isinstance(x, Array) else None for x in operands]
         axes = tuple(each and each[0] for each in found_layouts[count:])
@@ -249,8 +272,7 @@ class Elementwise(Generic[Result]):
         launch = self._kernel._dispatcher.prepared(
             leaves[:count], function, leaves[count:], axes, several, ndrange=ndrange
         )
-        block = storage.dense_block(shape, dtypes[0].itemsize)
-        return _Plan(device, shape, dtypes, several, lookups, launch, views if any(views) else [], block)
+        return _Plan(device, shape, dtypes, several, lookups, launch, views if any(views) else [], blocks)
 
     def __reduce__(self) -> str:
         return self.__qualname__

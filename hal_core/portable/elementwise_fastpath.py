@@ -35,8 +35,8 @@ def make(plans, general):
         return result
     return call
 """
-_ALLOCATE = """out_ = plan.device._pool.take(plan.block[1], "device", queue)
-        out = Array(out_, plan.dtypes[0], plan.shape, plan.block[0])"""
+_ALLOCATE = """out_ = plan.device._pool.take(plan.blocks[0][1], "device", queue)
+        out = Array(out_, plan.dtypes[0], plan.shape, plan.blocks[0][0])"""
 _KEEP_APART = """out_ = out._buffer
         if {overlapping}:
             return general({inputs}, out=out)"""

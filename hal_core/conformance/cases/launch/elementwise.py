@@ -176,3 +176,16 @@ def sigmoid_of_integers_is_float64(device: hal.Device) -> None:
     result = hal.sigmoid(hal.array(x))
     assert result.dtype == np.float64, f"got {result.dtype}"
     close(result, 1 / (1 + np.exp(-x.astype(np.float64))), 8)
+
+
+@case()
+def a_result_lies_as_its_inputs_do(device: hal.Device) -> None:
+    host = ramp(2, 3, 1, 4).transpose(3, 2, 0, 1)
+    x, row = hal.array(ramp(2, 3, 1, 4)).transpose(3, 2, 0, 1), hal.array(ramp(3))
+    for _ in range(2):  # The second call takes a shorter path.
+        alike, mixed = _mix(x, row), _mix(x, x.copy())
+        assert alike.transpose(2, 3, 1, 0).contiguous and mixed.contiguous
+        identical(alike, 2 * host - ramp(3))
+        identical(mixed, host)
+    for result, expected in zip(_split(x, row), (host // ramp(3), host > ramp(3)), strict=True):
+        identical(result, expected)
