@@ -17,8 +17,8 @@ from hal_core.arrays.layout import Shape
 from hal_core.arrays.scalars import NumberLike
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin.providers import Handle, Kind
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
 from hal_core.runtime.selection import DeviceSpec, target
 
 

@@ -14,8 +14,9 @@ from hal_core.arrays.staging import Part, Run
 from hal_core.dtypes import DType, HostArray, named
 from hal_core.errors import OutOfMemoryError
 from hal_core.runtime import recording
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import GRAIN, Buffer, block_size
+from hal_core.runtime.pool import GRAIN, block_size
 
 SMALL = 1 << 20
 """The most bytes of an array that shares a slab. A slab is one run, so a survivor keeps at most a chunk's size."""
@@ -61,7 +62,7 @@ def _carve(device: Device, length: int, parts: Sequence[tuple[int, HostArray | A
     """A dense array for each part, in a new slab. Each has a buffer, and so a life and an order, of its own."""
     queue = device._queue()
     whole = device._pool.take(block_size(length), "device", queue)
-    slab, strides = (device, whole.handle, whole.size, whole.kind, queue, None, whole.lend()), storage.dense_block
+    slab, strides = (device, whole.handle, whole.size, whole.kind, queue, whole.lend()), storage.dense_block
     return [
         Array(Buffer(*slab), dtype, shape := like.shape, strides(shape, dtype.itemsize)[0], at)
         for at, like, dtype in parts

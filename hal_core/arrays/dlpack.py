@@ -13,8 +13,8 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.errors import UnsupportedError
 from hal_core.runtime import registry
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
 from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import device as find_device
 
@@ -131,5 +131,5 @@ def take(obj: Any) -> Array:
     else:
         strides = layout.dense_strides(shape, dtype.itemsize)
     device._queues.return_loans()
-    buffer = Buffer(device, address, 0, "device", queue, None, loan)
+    buffer = Buffer(device, address, 0, "device", queue, loan)
     return Array(buffer, dtype, shape, strides, 0, None, not loan.managed.flags & _READ_ONLY)

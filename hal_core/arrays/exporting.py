@@ -11,8 +11,8 @@ from hal_core.arrays.array import Array
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import recording
+from hal_core.runtime.buffers import Holding, Keeper
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Holding, Keeper
 from hal_core.runtime.selection import target
 
 _HOST, _NAMELESS = 1, 12

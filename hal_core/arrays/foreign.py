@@ -13,8 +13,8 @@ from hal_core.arrays import array as arrays
 from hal_core.arrays import layout
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
 from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import target
 
@@ -106,5 +106,5 @@ def _from_interface(obj: Any) -> arrays.Array:
     queue.follow(device._queues.other(producer))
     loan = Loan(obj, producer)
     return arrays.Array(
-        Buffer(device, address, 0, "device", queue, None, loan), dtype, shape, strides, 0, None, not read_only
+        Buffer(device, address, 0, "device", queue, loan), dtype, shape, strides, 0, None, not read_only
     )

@@ -15,8 +15,9 @@ from hal_core.arrays.hosting import address
 from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer, block_size
+from hal_core.runtime.pool import block_size
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,7 +63,7 @@ def borrowable(host: HostArray) -> bool:
 
 def borrow(host: HostArray, device: Device) -> arrays.Array:
     """A borrowable NumPy array as an array of a host-memory device."""
-    buffer = Buffer(device, address(host), 0, "device", device._queue(), None, host)
+    buffer = Buffer(device, address(host), 0, "device", device._queue(), host)
     return arrays.Array(buffer, dtypes.resolve(host.dtype), host.shape, host.strides, 0, None, host.flags.writeable)
 
 
@@ -77,7 +78,7 @@ class Borrower(dict[tuple[int, Shape, Shape], Any]):
 
     def __missing__(self, key: tuple[int, Shape, Shape]) -> arrays.Array | None:
         (start, shape, strides), kind = key, self.kind
-        buffer = Buffer(kind.device, start, 0, "device", kind.device._queue(), None, True)
+        buffer = Buffer(kind.device, start, 0, "device", kind.device._queue(), True)
         array = arrays.Array(buffer, kind.dtype, shape, strides, 0, None, kind.writable)
         whole = not start % kind.dtype.alignment and not any(stride % kind.dtype.itemsize for stride in strides)
         if len(self) >= 256:

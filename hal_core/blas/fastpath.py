@@ -16,7 +16,7 @@ from hal_core.arrays.array import Array
 from hal_core.blas import dispatch, plans
 from hal_core.blas.routines import ROUTINES, Routine
 from hal_core.runtime import recording
-from hal_core.runtime.pool import Buffer
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.selection import target
 
 _ENTRY = """
@@ -63,7 +63,7 @@ class _Borrowed(dict[tuple[Any, ...], Array | None]):
         found = None
         if dtype in _BORROWABLE and not any(number % dtype.itemsize for number in (address, *strides)):
             cpu = target("cpu")
-            buffer = Buffer(cpu, address, 0, "device", cpu._queue(), None, True)
+            buffer = Buffer(cpu, address, 0, "device", cpu._queue(), True)
             found = Array(buffer, dtypes.resolve(dtype), shape, strides, 0, None, writable)
         if len(self) >= 256:
             self.clear()

@@ -22,8 +22,8 @@ from hal_core.communicator.plan import Call, Member, Parcel
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin import capabilities
 from hal_core.runtime import recording
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
 from hal_core.trees import intake
 
 Flat: TypeAlias = "Array | HostArray"

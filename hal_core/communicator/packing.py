@@ -16,8 +16,8 @@ from hal_core.communicator.plan import Parcel
 from hal_core.dtypes import HostArray
 from hal_core.kernels.kernel import kernel
 from hal_core.language import Static, global_id
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
 
 _LANES = 1024
 

@@ -23,8 +23,8 @@ from hal_core.kernels.options import Options
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Executable, Launch, NativeCode
 from hal_core.runtime import recording
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer
 from hal_core.runtime.selection import target
 
 _C_NAMES = {

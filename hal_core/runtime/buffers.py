@@ -107,16 +107,7 @@ class Buffer:
     shelf: Stack[tuple[Handle, Queue]]
     """Where in `pool` its block goes back to."""
 
-    def __init__(
-        self,
-        device: Device,
-        handle: Handle,
-        size: int,
-        kind: Kind,
-        queue: Queue,
-        pool: None,
-        keeper: Any = None,
-    ) -> None:
+    def __init__(self, device: Device, handle: Handle, size: int, kind: Kind, queue: Queue, keeper: Any) -> None:
         """A buffer that does not own its memory. `Pool.take` makes those that do."""
         held = type(keeper) is Holding
         self.device = device
@@ -125,7 +116,7 @@ class Buffer:
         self.kind = kind
         self.queue: Queue | None = queue
         self.writer: Sequence[Queue] = ()
-        self.pool: Pool | None = pool
+        self.pool: Pool | None = None
         self.keeper = keeper
         self.foreign = False
         if held:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
-from hal_core.runtime.buffers import Buffer, Holding, Keeper, PromptBuffer, collect, dropped
+from hal_core.runtime.buffers import Buffer, Holding, PromptBuffer, collect, dropped
 from hal_core.runtime.chunks import Chunks
 from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.lockfree import Stack, consume
@@ -23,8 +23,6 @@ from hal_core.runtime.queues import Queue
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
-
-__all__ = ["GRAIN", "Buffer", "Holding", "Keeper", "MemoryStats", "Pool", "block_size"]
 
 _blank = object.__new__
 

@@ -26,8 +26,8 @@ from hal_core.runtime import recording
 from hal_core.runtime.interrupts import resend, uninterrupted
 
 if TYPE_CHECKING:
+    from hal_core.runtime.buffers import Buffer
     from hal_core.runtime.device import Device
-    from hal_core.runtime.pool import Buffer
 
 P = ParamSpec("P")
 T = TypeVar("T")

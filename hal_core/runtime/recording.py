@@ -11,8 +11,8 @@ from hal_core.errors import DeviceMismatchError, UnsupportedError
 
 if TYPE_CHECKING:
     from hal_core.plugin.providers import Launch
+    from hal_core.runtime.buffers import Buffer
     from hal_core.runtime.device import Device
-    from hal_core.runtime.pool import Buffer
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hal_core.arrays.array import Array
-from hal_core.runtime.pool import Keeper
+from hal_core.runtime.buffers import Keeper
 from hal_core.transport.leases import Ledger, Ticket
 from hal_core.transport.machine import provider
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.plugin.providers import Handle
+from hal_core.runtime.buffers import Buffer, Keeper
 from hal_core.runtime.device import Device
-from hal_core.runtime.pool import Buffer, Keeper
 from hal_core.runtime.queues import Loan
 from hal_core.transport import leases
 from hal_core.transport.exports import Source
@@ -114,7 +114,7 @@ def whole(source: Source, device: Device, dtype: DType) -> Array:
             mapping = _map(source, device)
             array = mapping.array()
             if array is None or array._buffer.queue is None:
-                buffer = Buffer(device, mapping.handle, source.size, "shared", queue, None, _Keeper(mapping))
+                buffer = Buffer(device, mapping.handle, source.size, "shared", queue, _Keeper(mapping))
                 array = Array(buffer, dtype, (source.size // dtype.itemsize,), (dtype.itemsize,), 0, None, False)
                 mapping.array = weakref.ref(array)
             return array

@@ -17,7 +17,7 @@ from hal_core.dtypes import DType
 from hal_core.runtime.selection import DeviceSpec, target
 from hal_core.trees import carrying, intake, structure
 from hal_core.trees.carrying import Place, Source
-from hal_core.trees.moving import Move
+from hal_core.trees.moving import Move, uncollected
 from hal_core.trees.nodes import Adapted, Lazy
 
 
@@ -130,8 +130,9 @@ def to_with_pullback(
     Each gradient gets the device, dtype and memory order of the array at its path, and loses that one's adaptation.
     Gradients may be None or left out. The function keeps none of the arrays alive.
     """
-    move = Move(tree, target(device), precision)
-    moved = move.run()
+    with uncollected():
+        move = Move(tree, target(device), precision)
+        moved = move.run()
     origins: dict[int, _Branch | _Origin | None] = {
         key: _Origin.of(leaf, move.results.get(key, leaf)) for key, leaf in move.flat.leaves.items()
     }
