@@ -20,6 +20,7 @@ scenario = scenarios("scenarios.py")
         "runs_kernels",
         "replays_native_graphs",
         "drops_a_graph_while_another_is_captured",
+        "finishes_a_download_that_ctrl_c_cuts_short",
         "captures_again_when_another_thread_spoils_it",
         "keeps_events_past_their_streams",
         "compiles_without_starting",

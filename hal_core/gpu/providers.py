@@ -123,8 +123,12 @@ class GpuMemory(Memory):
 
     def _copy_and_wait(self, dst: int, src: int, size: int, stream: int) -> None:
         # An upload waits too: if another library pinned the host array, the driver reads it after the call returns.
-        self.driver.copy(dst, src, size, stream)
-        self.driver.synchronize_stream(stream)
+        try:
+            self.driver.copy(dst, src, size, stream)
+            self.driver.synchronize_stream(stream)
+        except (KeyboardInterrupt, SystemExit):  # The host array is about to be dropped, with the copy still queued.
+            self.driver.synchronize_stream(stream)
+            raise
 
     def copy(self, dst: int, dst_offset: int, src: int, src_offset: int, size: int, stream: int) -> bool:
         self.call(self.driver.copy, dst + dst_offset, src + src_offset, size, stream)

@@ -258,6 +258,20 @@ def replays_native_graphs():
         assert x.numpy().tolist() == [64] * 8
 
 
+def finishes_a_download_that_ctrl_c_cuts_short():
+    x, host, driver = hal.ones(4), np.zeros(4), hal.device().origin.driver
+    copy = driver.copy
+
+    def interrupted(*arguments):
+        copy(*arguments)
+        raise KeyboardInterrupt
+
+    driver.copy = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        hal.copy(host, x)
+    assert host.all(), "the copy is still queued, and would write to memory that may have been freed"
+
+
 def captures_again_when_another_thread_spoils_it():
     x, driver, attempts = hal.ones(4), hal.device().origin.driver, []
     capture = type(driver).capture
