@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import batch, copying, creation, hosting, layout, storage
+from hal_core.arrays import batch, copying, creation, hosting, layout, staging, storage
 from hal_core.arrays.array import Array, Exported
 from hal_core.dtypes import DType, HostArray
 from hal_core.runtime.device import Device
@@ -78,7 +78,7 @@ def _member(whole: Source, view: aliases.View) -> Source:
         member = whole._view(view.shape, strides, offset)
         member._writable = not repeats
         return member
-    host = np.ndarray(view.shape, whole.dtype, whole.reshape(-1).view(np.uint8), offset, strides)
+    host = np.ndarray(view.shape, whole.dtype, staging.as_bytes(whole), offset, strides)
     host.flags.writeable = not repeats
     return host
 

@@ -123,10 +123,8 @@ def _suits_kernels(call: BlasCall) -> bool:
 
 def _builds_kernels() -> bool:
     """Products must work without a C compiler, and use all cores without OpenMP."""
-    try:
-        return toolchain.find().openmp
-    except hal.CompileError:
-        return False
+    compiler = toolchain.available()
+    return compiler is not None and compiler.openmp
 
 
 def _dot(call: BlasCall, left: _Views, right: _Views, result: _Views) -> Callable[..., None]:

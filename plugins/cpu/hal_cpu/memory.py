@@ -38,10 +38,7 @@ def _segment(size: int) -> Segment:
 def _has_compiler() -> bool:
     from hal_cpu import toolchain
 
-    try:
-        return bool(toolchain.find())
-    except hal.HalError:
-        return False
+    return toolchain.available() is not None
 
 
 class HostMemory(Memory):

@@ -100,6 +100,14 @@ def find() -> Compiler:
     return _find(os.environ.get("CC", "").strip() or "cc", os.environ.get("PATH"))
 
 
+def available() -> Compiler | None:
+    """`find`, for work that can do without a compiler."""
+    try:
+        return find()
+    except hal.CompileError:
+        return None
+
+
 @functools.cache
 def _find(setting: str, search: str | None) -> Compiler:
     try:
