@@ -79,6 +79,10 @@ class Streams(Protocol):
     def elapsed(self, start: Handle, end: Handle) -> float:
         """Seconds between two completed events."""
 
+    def mark(self, stream: Handle) -> Handle:
+        """`record` for an event that is never given to `elapsed`, and so may be a cheaper one with no time."""
+        return self.record(stream)
+
     def release(self, event: Handle) -> None:
         """Drop an event. Waits that are already queued still hold. May be called from a finaliser."""
         return
