@@ -26,7 +26,10 @@ Tree = TypeVar("Tree")
 Untyped: TypeAlias = dict[Any, Any] | list[Any] | tuple[Any, ...] | Mirrored
 """What changes its type in a move in a way that no annotation can say."""
 
-_PRECISIONS: dict[str | None, dict[str, str]] = {None: {}, "single": {"float64": "float32", "complex128": "complex64"}}
+_PRECISIONS: dict[str | None, dict[DType, str]] = {
+    None: {},
+    "single": {dtypes.named("float64"): "float32", dtypes.named("complex128"): "complex64"},
+}
 
 
 _pausing: list[None] = []
@@ -61,8 +64,8 @@ class Policy(dict[DType, DType]):
         self.narrowed = _PRECISIONS[name]
 
     def __missing__(self, dtype: DType) -> DType:
-        name = dtypes.resolve(dtype).name
-        self[dtype] = found = dtypes.named(self.narrowed.get(name, name))
+        known = dtypes.resolve(dtype)  # Not its `name`: each read leaves a new string in CPython's method cache.
+        self[dtype] = found = dtypes.named(self.narrowed[known]) if known in self.narrowed else known
         return found
 
 
