@@ -1,0 +1,1 @@
+"""Pickles that releases wrote."""
