@@ -39,3 +39,37 @@ def test_interleaved_rows_are_written(writer):
     memory = np.zeros(8)
     WRITERS[writer](as_strided(memory, (3, 2), (16, 24)))
     assert np.flatnonzero(memory).tolist() == [0, 2, 3, 4, 5, 7]
+
+
+@hal.elementwise
+def both(x):
+    return x + 1, x + 2
+
+
+PAIRS = {
+    "swap": hal.blas.swap,
+    "elementwise": lambda x, y: both(np.zeros(3), out=(x, y)),
+}
+
+
+@pytest.mark.parametrize("writer", PAIRS)
+@pytest.mark.parametrize("dtype", [np.dtype(float), np.dtype(float).newbyteorder()])
+def test_two_numpy_outputs_that_overlap_are_refused(writer, dtype):
+    memory = np.arange(6).astype(dtype)
+    PAIRS[writer](memory[:3], memory[3:])
+    before = memory.copy()
+    with pytest.raises(ValueError, match="overlap each other"):
+        PAIRS[writer](memory[:3], memory[2:5])
+    assert (memory == before).all()
+
+
+@pytest.mark.parametrize("writer", PAIRS)
+def test_an_output_that_overlaps_a_numpy_view_of_another_is_refused(writer):
+    x = hal.zeros(4, device="cpu")
+    for other in (
+        np.asarray(x)[1:],
+        hal.from_dlpack(np.asarray(x)[1:]),
+        np.asarray(x).view(np.uint8)[1:25].view(float),
+    ):
+        with pytest.raises(ValueError, match="overlap each other"):
+            PAIRS[writer](x[:3], other)

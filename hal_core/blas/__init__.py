@@ -30,7 +30,7 @@ def copy(x: Operand, y: Out) -> Out:
 
 
 def swap(x: Operand, y: Operand) -> None:
-    """Exchange the elements of `x` and `y`. One that they share ends with the value meant for `y`."""
+    """Exchange the elements of `x` and `y`. An overlap that would give an element two values is a `ValueError`."""
     _swap(x, y)
 
 

@@ -15,7 +15,7 @@ from hal_core.arrays.mirrored import Lease, Mirrored
 from hal_core.blas import plans
 from hal_core.blas.plans import Plan
 from hal_core.blas.routines import ROUTINES, Routine
-from hal_core.portable.outputs import check_distinct
+from hal_core.portable.outputs import check_distinct, check_exchange
 from hal_core.runtime import recording
 
 
@@ -31,6 +31,8 @@ def call(routine: Routine, scalars: Sequence[Any], given: Sequence[Any]) -> Any:
                 f"{routine} has no {routine.arrays[-1]} to scale by beta={scalars[1]}: pass one, or beta=0"
             )
         arrays.append(storage.allocate(plan.shape, plan.dtype, plan.device))
+    if routine.name == "swap":
+        check_exchange(str(routine), given, arrays)
     first_written = len(arrays) - routine.written
     mirrors = [(x, k >= first_written) for k, x in enumerate(given) if isinstance(x, Mirrored)]
     staged = [k for k, x in enumerate(given) if isinstance(x, np.ndarray) and not arrays[k]._buffer.foreign]

@@ -19,7 +19,7 @@ from hal_core.dtypes import DType
 from hal_core.kernels.kernel import kernel
 from hal_core.language import Static, global_index
 from hal_core.portable import elementwise_fastpath
-from hal_core.portable.outputs import check_distinct
+from hal_core.portable.outputs import check_apart, check_distinct
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import target
 
@@ -197,6 +197,8 @@ class Elementwise(Generic[Result]):
         if not count:
             operands[:0] = _results(plan.device, plan.shape, plan.dtypes, plan.blocks)
         outputs = operands[: len(plan.dtypes)]
+        if count > 1:  # A plan knows layouts and not places, so this is checked in every call.
+            check_apart(self.__name__, given, outputs)
         for output in outputs if count else ():
             memory = output._buffer
             for x in operands[count:]:

@@ -1,6 +1,7 @@
 """What holds for every routine: overlap, refusals, streams, threads and graphs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,6 @@ def vectors_may_overlap(device: hal.Device) -> None:
         blas.axpy(-2, v.array[x], v.array[y])
         v.host[y] += -2 * v.host[x]
         v.check("axpy")
-        blas.swap(v.array[x], v.array[y])
-        v.host[x], v.host[y] = v.host[y].copy(), v.host[x].copy()
-        v.check("swap")
         blas.copy(v.array[x], v.array[y])
         v.host[y] = v.host[x].copy()
         v.check("copy")
@@ -30,6 +28,22 @@ def vectors_may_overlap(device: hal.Device) -> None:
     blas.dot(v.array, v.array, v.array[3])
     v.host[3] = v.host @ v.host
     v.check("dot")
+
+
+@case()
+def swap_refuses_an_overlap_that_gives_an_element_two_values(device: hal.Device) -> None:
+    a = matrix((6, 6), _SINGLE)
+    at: Any = np.s_
+    for x, y in ((at[0, :3], at[0, 3:]), (at[2], at[:, 2]), (at[1], at[1]), (at[:], at[::-1])):
+        blas.swap(a.array[x], a.array[y])
+        a.host[x], a.host[y] = a.host[y].copy(), a.host[x].copy()
+        a.check("swap")
+    for x, y in ((at[0, :3], at[0, 2:5]), (at[2], at[:, 3])):  # The layouts of the first two above.
+        with raises(ValueError, "swap", "overlap"):
+            blas.swap(a.array[x], a.array[y])
+        with hal.capture(device), raises(ValueError, "swap", "overlap"):
+            blas.swap(a.array[x], a.array[y])
+    a.check("a refused swap")
 
 
 @case()

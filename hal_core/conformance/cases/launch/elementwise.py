@@ -113,6 +113,20 @@ def out_may_overlap_an_input(device: hal.Device) -> None:
 
 
 @case()
+def two_outputs_may_interleave_but_not_overlap(device: hal.Device) -> None:
+    a, b, whole = hal.array(ramp(3, start=4)), hal.array(ramp(3)), hal.zeros(8, np.int32)
+    mirror = hal.Mirrored(np.zeros(8, np.int32), device)
+    for memory in (whole, mirror):
+        _split(a, b, out=(memory[:6:2], memory[1:6:2]))  # The calls below have the same layouts.
+        for second in (memory[:6:2], memory[2::2], memory[4::-2]):
+            with raises(ValueError, "_split", "out[0] and out[1]", "overlap"):
+                _split(b, a, out=(memory[:6:2], second))
+        equal(memory.numpy(), [4, 1, 2, 1, 2, 1, 0, 0])
+    with hal.capture(device), raises(ValueError, "overlap"):
+        _split(a, b, out=(whole[:3], whole[2:5]))
+
+
+@case()
 def a_bad_call_is_refused_and_writes_nothing(device: hal.Device) -> None:
     x, out, freed = hal.array(ramp(3)), hal.zeros(3, np.int32), hal.zeros(3, np.int32)
     freed.free()
