@@ -219,8 +219,7 @@ class Array(NumberLike):
 
     def free(self) -> None:
         """Give the memory back now. Any later use of this array, its base or their views raises `ValueError`."""
-        with self._buffer.device._queues.lock:
-            self._buffer.free()
+        self._buffer.device._queues.free(self._buffer)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         buffer = self._live()

@@ -183,5 +183,5 @@ def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
     for k in _gathered([array for _, array in scattered], [array._dtype for _, array in scattered], fetch):
         copying.download(*scattered[k])
     if runs:
-        queue.run([array._buffer for _, array in pairs], staging.download, device, runs, derived=())
+        queue.run([array._buffer for _, array in pairs], (), staging.download, device, runs)
     queue.report()

@@ -14,6 +14,7 @@ from hal_core.arrays import array as arrays
 from hal_core.arrays import hosting, layout, mirrored, staging, storage
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
+from hal_core.plugin.providers import Handle
 from hal_core.plugin.transport import Transport
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
@@ -111,10 +112,10 @@ def fill(dst: arrays.Array, value: Any) -> None:
     buffer, size = dst._buffer, dst._dtype.itemsize
     device = buffer.device
     if recording.ACTIVE and (recorded := recording.current()):
-        return recorded.add(device, (buffer,), functools.partial(fill, dst, number))
+        return recorded.add(device, (), (buffer,), functools.partial(fill, dst, number))
     shape, strides, _ = layout.simplest(dst._shape, dst._strides, dst._strides, size, size)
     dst = _laid_out(dst, shape, strides)
-    if not device._queue().run((buffer,), device._memory.fill, dst, number, derived=()):
+    if not device._queue().run((), (buffer,), device._memory.fill, dst, number, computes=False):
         _kernels().fill(dst, number)
 
 
@@ -149,21 +150,21 @@ def _laid_out(array: arrays.Array, shape: layout.Shape, strides: layout.Shape) -
 
 def within(dst: arrays.Array, src: arrays.Array) -> None:
     """`route` on one device."""
-    buffers = target, source = dst._buffer, src._buffer
+    target, source = dst._buffer, src._buffer
     device, size = target.device, dst._dtype.itemsize
     if recording.ACTIVE and (recorded := recording.current()):
-        return recorded.add(device, buffers, functools.partial(within, dst, src))
+        return recorded.add(device, (source,), (target,), functools.partial(within, dst, src))
     if (target is source or target.foreign or source.foreign) and storage.overlap(dst, src, exact=False):
         src = duplicate(src, src.dtype, device)
-        buffers = target, src._buffer
+        source = src._buffer
     queue, memory = device._queue(), device._memory
     shape, dst_strides, src_strides = layout.simplest(dst._shape, dst._strides, src._strides, size, src._dtype.itemsize)
     if dst._dtype is src._dtype and dst_strides == src_strides == (size,):
-        places = target.handle, dst._offset, buffers[1].handle, src._offset, shape[0] * size
-        if queue.run(buffers, memory.copy, *places, derived=buffers[:1]):
+        places = target.handle, dst._offset, source.handle, src._offset, shape[0] * size
+        if queue.run((source,), (target,), memory.copy, *places):
             return
     dst, src = _laid_out(dst, shape, dst_strides), _laid_out(src, shape, src_strides)
-    if not queue.run(buffers, memory.assign, dst, src, derived=buffers[:1]):
+    if not queue.run((source,), (target,), memory.assign, dst, src):
         _kernels().assign(dst, src)
 
 
@@ -172,7 +173,7 @@ def _across(dst: arrays.Array, src: arrays.Array) -> None:
     if transport and transport.reaches(src.device) and _direct(transport, dst, src):
         return
     if dst.device._host:
-        download(visible(dst), src)
+        download(visible(dst, written=True), src)
     elif src.device._host:
         upload(dst, visible(src))
     elif src.nbytes <= _RELAYED:
@@ -190,23 +191,25 @@ def _direct(transport: Transport, dst: arrays.Array, src: arrays.Array) -> bool:
     except OutOfMemoryError:
         return False
     source, queue = src.device._queue(), dst.device._queue()
-    source.adopt(src._buffer)
-    source.synchronize()
-    try:
-        done: bool = queue.run((landing._buffer,), transport.copy_from_peer, landing, src)
-    finally:
-        queue.drain()  # The source's streams do not know of this read.
+
+    def pull(stream: Handle) -> Any:
+        source.synchronize()
+        try:
+            return queue.run((), (landing._buffer,), transport.copy_from_peer, landing, src)
+        finally:
+            queue.drain()  # The source's streams do not know of this read.
+
+    done: bool = source.run((src._buffer,), (), pull)
     if done and not fits:
         within(dst, landing)
     return done
 
 
-def visible(array: arrays.Array) -> HostArray:
-    """A NumPy view of a host-memory array, once its work is done."""
-    queue = array.device._queue()
-    queue.adopt(array._buffer)
-    queue.synchronize()
-    return array._exported(array)
+def visible(array: arrays.Array, written: bool = False) -> HostArray:
+    """A NumPy view of a host-memory array, once its work is done. It stays valid if the array is freed."""
+    queue, buffers, keeper = array.device._queue(), (array._buffer,), array._buffer.lend()
+    queue.run(buffers, buffers if written else (), lambda stream: queue.synchronize(), computes=False)
+    return array._exported((array, keeper))
 
 
 def _in_halves(transfer: Callable[[Any, Any], None], dst: Any, src: Any) -> None:
@@ -236,14 +239,14 @@ def upload(dst: arrays.Array, src: HostArray) -> None:
     device, dense = buffer.device, layout.is_dense(dst._shape, dst._strides, dtype.itemsize)
     direct = dense and src.dtype == dtype and src.flags.c_contiguous
     if device._host and (not direct or _shared(src, dst)):
-        hosting.assign(visible(dst), src, device.info.compute_units)
+        hosting.assign(visible(dst, written=True), src, device.info.compute_units)
     elif not dense:
         _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dtype, device)))
     elif src.size * dtype.itemsize < staging.WORTHWHILE:
         data = staging.as_bytes(src if direct else dtypes.convert(src, dtype))
-        device._queue().run((buffer,), device._memory.upload, buffer.handle, dst._offset, data, derived=())
+        device._queue().run((), (buffer,), device._memory.upload, buffer.handle, dst._offset, data, computes=False)
     else:
-        device._queue().run((buffer,), staging.upload, device, _runs(dst, src), derived=())
+        device._queue().run((), (buffer,), staging.upload, device, _runs(dst, src), computes=False)
 
 
 def download(dst: HostArray, src: arrays.Array) -> None:
@@ -259,9 +262,9 @@ def download(dst: HostArray, src: arrays.Array) -> None:
     if dst.size * dtype.itemsize < staging.WORTHWHILE:
         landing = dst if direct else np.empty(src._shape, dtype)
         data = staging.as_bytes(landing)
-        queue.run((buffer,), device._memory.download, data, buffer.handle, src._offset, derived=())
+        queue.run((buffer,), (), device._memory.download, data, buffer.handle, src._offset)
     else:
-        queue.run((buffer,), staging.download, device, _runs(src, dst), derived=())
+        queue.run((buffer,), (), staging.download, device, _runs(src, dst))
     queue.report()
     if landing is not dst:
         dtypes.assign(dst, landing)

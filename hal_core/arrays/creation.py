@@ -10,6 +10,7 @@ from hal_core import dtypes
 from hal_core.arrays import copying, foreign, layout, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import Shape
+from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType
 from hal_core.errors import DeviceMismatchError
 from hal_core.plugin.providers import Kind
@@ -17,17 +18,14 @@ from hal_core.runtime.device import Device, scope
 from hal_core.runtime.selection import DeviceSpec, target
 from hal_core.trees import structure
 
-_plans: dict[tuple[Any, Any], tuple[DType, Shape, Shape, int]] = {}
+_plans: BoundedCache[tuple[Any, Any], tuple[DType, Shape, Shape, int]] = BoundedCache(4096)
 """The dtype, shape, strides and block size for a shape and a dtype as users have spelled them."""
 
 
 def _plan(shape: Any, dtype: Any) -> tuple[DType, Shape, Shape, int]:
     extents, element = layout.extents(shape, "a shape"), dtypes.resolve(dtype)
     plan = element, extents, *storage.dense_block(extents, element.itemsize)
-    if len(_plans) >= 4096:
-        _plans.clear()
-    _plans[shape if type(shape) is int else extents, dtype] = plan
-    return plan
+    return _plans.put((shape if type(shape) is int else extents, dtype), plan)
 
 
 def _kind(spec: str, device: Device) -> Kind:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
@@ -25,6 +26,9 @@ _CURRENT_STREAMS: dict[str, Callable[[Any, Any], tuple[Any, Handle]]] = {
     "cupy": lambda cupy, x: ((stream := cupy.cuda.get_current_stream(x.device.id)), stream.ptr),
 }
 """DLPack orders us after a producer, but has no way to order the producer after us. These tell us their streams."""
+
+_IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
+"""Their arrays must never change, but they may lend them in the legacy form of DLPack, which cannot say so."""
 
 
 class _SpeaksDLPack(Protocol):
@@ -73,13 +77,18 @@ def take(obj: Any, aligned: bool = True) -> arrays.Array:
     if getattr(obj, "is_neg", bool)():  # PyTorch exports such a view without its sign.
         raise BufferError("this tensor is negated lazily: call .resolve_neg() first")
     array = dlpack.take(obj)
+    libraries = {cls.__module__.partition(".")[0] for cls in type(obj).__mro__}
+    if not libraries.isdisjoint(_IMMUTABLE):
+        array._writable = False
+    if "torch" in libraries:  # Autograd then refuses to use what it had saved of the tensor.
+        array._buffer.on_write = functools.partial(sys.modules["torch"].autograd.graph.increment_version, obj)
     if array.handle % array.dtype.alignment and (aligned or not array.device._host):
         raise ValueError(f"this {type(obj).__name__} is not aligned for {array.dtype}: copy it first")
     loan = array._buffer.keeper
     if array.device._host or not array.device.supports(capabilities.NATIVE):
         loan.producer = None
     else:
-        for library in {cls.__module__.partition(".")[0] for cls in type(obj).__mro__} & _CURRENT_STREAMS.keys():
+        for library in libraries & _CURRENT_STREAMS.keys():
             loan.stream, loan.producer = _CURRENT_STREAMS[library](sys.modules[library], obj)
     return array
 

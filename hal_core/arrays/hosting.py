@@ -22,16 +22,31 @@ _FIRST = 4096
 _EVERYTHING: Any = (ctypes.c_char * (sys.maxsize - _FIRST)).from_address(_FIRST)
 """All addresses as one buffer. NumPy makes an array in a buffer ten times faster than from a description."""
 
+_ffi: Any = _cffi_backend.FFI()
+_WORD, _BYTES = _ffi.typeof("uintptr_t"), _ffi.typeof("char *")
 
-WORD = np.dtype(np.intp).itemsize
-DATA_POINTERS: Any = _cffi_backend.FFI().cast("uintptr_t *", object.__basicsize__)
-"""At `id(host) // WORD`: a NumPy array's `data` field, which its stable ABI fixes. `host.ctypes` is far slower."""
+pointer = _ffi.from_buffer
+"""A pointer to a C-contiguous NumPy array, which keeps it alive. Pointers compare and hash by address."""
+
+move = _ffi.memmove
+"""`memmove` between pointers and C-contiguous arrays. It holds the GIL."""
+
+
+def unowned(start: Any) -> Any:
+    """An equal pointer that keeps nothing alive."""
+    return _ffi.cast(_BYTES, start)
+
+
+def first_element(host: HostArray) -> HostArray:
+    """A view that starts where `host` does, and is contiguous."""
+    return host[(slice(1),) * host.ndim]
 
 
 def address(host: HostArray) -> int:
-    """Where a NumPy array's first element is."""
-    found: int = DATA_POINTERS[id(host) // WORD]
-    return found
+    """Where a NumPy array's first element is. This is several times faster than `host.ctypes.data`."""
+    if not isinstance(host, np.ndarray):
+        raise TypeError(f"only a NumPy array has a host address, not {type(host).__name__}")
+    return int(_ffi.cast(_WORD, pointer(host if host.flags.c_contiguous else first_element(host))))
 
 
 def view(array: Array) -> HostArray:

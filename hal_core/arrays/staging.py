@@ -8,7 +8,6 @@ with on the way, and need no temporary.
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -34,9 +33,6 @@ WORTHWHILE = hosting.SHARE
 _BYTE = np.dtype(np.uint8)
 _BRIEF = 32 << 10
 """To copy less takes less time than to hand the GIL to another thread and get it back."""
-_move_holding_the_gil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
-    ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
-)
 
 
 def _threads(device: Device, total: int) -> int:
@@ -83,12 +79,11 @@ def _clean(run: Run) -> HostArray | None:
 
 def _copy(parts: list[Part], chunk: HostArray, up: bool) -> None:
     """Copy the parts into a chunk, or out of it."""
-    pointers, word, base = hosting.DATA_POINTERS, hosting.WORD, hosting.address(chunk)
+    start = hosting.pointer(chunk)
     for position, host, dtype in parts:
-        if host.dtype == dtype and host.flags.c_contiguous:
-            here, size = pointers[id(host) // word], host.nbytes
-            move = _move_holding_the_gil if size < _BRIEF else ctypes.memmove
-            move(base + position, here, size) if up else move(here, base + position, size)
+        if host.nbytes < _BRIEF and host.dtype == dtype and host.flags.c_contiguous:
+            there = start + position
+            hosting.move(there, host, host.nbytes) if up else hosting.move(host, there, host.nbytes)
         else:
             place = np.ndarray(host.shape, dtype, chunk, position)
             dtypes.assign(place, host) if up else dtypes.assign(host, place)

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import array as arrays
 from hal_core.arrays import foreign, layout
-from hal_core.arrays.hosting import address
+from hal_core.arrays.hosting import address, first_element, pointer, unowned
 from hal_core.arrays.layout import Shape
+from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
 from hal_core.runtime.pool import block_size
+from hal_core.runtime.selection import target
 
 
 @functools.lru_cache(maxsize=4096)
@@ -27,6 +30,26 @@ def dense_block(shape: Shape, itemsize: int) -> tuple[Shape, int]:
     if math.prod(extent or 1 for extent in shape) > layout.MAX_SIZE:
         raise OutOfMemoryError(f"an array of shape {shape} is past the limit of 2**53 elements")
     return layout.dense_strides(shape, itemsize), block_size(math.prod(shape) * itemsize)
+
+
+class Block(NamedTuple):
+    """A dense array that has yet to be made. Its strides may order the axes in any way."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    size: int
+
+    @staticmethod
+    def of(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Block:
+        """`order` has the axes from the slowest in memory. By default that is C order."""
+        order = range(len(shape)) if order is None else order
+        strides, size = dense_block(tuple(shape[axis] for axis in order), dtype.itemsize)
+        return Block(dtype, shape, tuple(strides[order.index(axis)] for axis in range(len(shape))), size)
+
+    def allocate(self, device: Device) -> arrays.Array:
+        buffer = device._pool.take(self.size, "device", device._queue())
+        return arrays.Array(buffer, self.dtype, self.shape, self.strides)
 
 
 def allocate(shape: Shape, dtype: DType, device: Device) -> arrays.Array:
@@ -67,24 +90,25 @@ def borrow(host: HostArray, device: Device) -> arrays.Array:
     return arrays.Array(buffer, dtypes.resolve(host.dtype), host.shape, host.strides, 0, None, host.flags.writeable)
 
 
-class Borrower(dict[tuple[int, Shape, Shape], Any]):
-    """By address, shape and strides: a NumPy array of `like`'s dtype as an array, if it has `like`'s kernel type.
+_borrowed: BoundedCache[tuple[Any, ...], arrays.Array] = BoundedCache(256)
 
-    Such an array does not keep its memory alive, so it serves only for a call that ends before its caller returns.
+
+def borrowed(host: Any) -> arrays.Array | None:
+    """For fast paths: a NumPy array as an array on `cpu`, or None if it is something else or needs a copy.
+
+    The result does not keep its memory alive, so it serves only for a call that ends before its caller returns.
     """
-
-    def __init__(self, like: arrays.Array) -> None:
-        self.kind = like._classify()
-
-    def __missing__(self, key: tuple[int, Shape, Shape]) -> arrays.Array | None:
-        (start, shape, strides), kind = key, self.kind
-        buffer = Buffer(kind.device, start, 0, "device", kind.device._queue(), True)
-        array = arrays.Array(buffer, kind.dtype, shape, strides, 0, None, kind.writable)
-        whole = not start % kind.dtype.alignment and not any(stride % kind.dtype.itemsize for stride in strides)
-        if len(self) >= 256:
-            self.clear()
-        self[key] = found = array if whole and array._classify() is kind else None
-        return found
+    if type(host) is not np.ndarray:
+        return None
+    flags = host.flags
+    start = pointer(host if flags.c_contiguous else first_element(host))
+    if (array := _borrowed.get((start, host.shape, host.strides, host.dtype, flags.writeable))) is not None:
+        return array
+    if host.dtype not in dtypes.resolved or not borrowable(host):
+        return None
+    array = borrow(host, target("cpu"))
+    array._buffer.keeper = True
+    return _borrowed.put((unowned(start), host.shape, host.strides, host.dtype, flags.writeable), array)
 
 
 def overlap(a: arrays.Array, b: arrays.Array, exact: bool) -> bool:

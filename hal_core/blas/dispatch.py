@@ -17,6 +17,7 @@ from hal_core.blas.plans import Plan
 from hal_core.blas.routines import ROUTINES, Routine
 from hal_core.portable.outputs import check_distinct, check_exchange
 from hal_core.runtime import recording
+from hal_core.runtime.buffers import Buffer
 
 
 def call(routine: Routine, scalars: Sequence[Any], given: Sequence[Any]) -> Any:
@@ -41,7 +42,7 @@ def call(routine: Routine, scalars: Sequence[Any], given: Sequence[Any]) -> Any:
             _execute(plan, values, arrays)
     else:
         if recorded := recording.current():
-            recorded.add(plan.device, [x._buffer for x in arrays])
+            recorded.add(plan.device, *_buffers(plan, arrays))
         _execute(plan, values, arrays)
     for k in staged:
         if k >= first_written:
@@ -89,8 +90,14 @@ def _in_range(plan: Plan, x: complex) -> complex:
     return complex(real, imaginary) if type(x) is complex else real
 
 
+def _buffers(plan: Plan, arrays: Sequence[Array]) -> tuple[list[Buffer], list[Buffer]]:
+    """Those that the call only reads, and those that it writes."""
+    buffers = [x._buffer for x in arrays]
+    return buffers[: -plan.routine.written], buffers[-plan.routine.written :]
+
+
 def _run(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) -> None:
-    plan.queue().run([x._buffer for x in arrays], lambda stream: plan.run(stream, *scalars, *arrays))
+    plan.queue().run(*_buffers(plan, arrays), lambda stream: plan.run(stream, *scalars, *arrays))
 
 
 def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) -> None:
@@ -107,7 +114,7 @@ def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) ->
             return _run(plan, scalars, arrays)
         if plan.records_kernels:
             return plan.kernels(None, *scalars, *arrays)
-        return recorded.add(plan.device, [x._buffer for x in arrays], functools.partial(_run, plan, scalars, arrays))
+        return recorded.add(plan.device, *_buffers(plan, arrays), functools.partial(_run, plan, scalars, arrays))
     dense = [storage.allocate(x._shape, x._dtype, plan.device) if k in copied else x for k, x in enumerate(arrays)]
     overwritten = routine.name == "copy" or (routine.creates and not any(scalars[1:]))
     for k in copied - {len(arrays) - 1} if overwritten else copied:

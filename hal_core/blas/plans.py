@@ -9,12 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import layout
+from hal_core.arrays import layout, storage
 from hal_core.arrays.array import Array, ArrayType
 from hal_core.arrays.layout import Shape
 from hal_core.blas import columns, routines
 from hal_core.blas.routines import Routine
+from hal_core.caching import BoundedCache
 from hal_core.errors import DeviceMismatchError
+from hal_core.kernels.fastpath import layout_key
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall
 from hal_core.portable.blas import PortableBlas, rivals_a_library
@@ -44,7 +46,8 @@ class Plan:
         self.least, self.most = float(self.precision.tiny), float(self.precision.max)
         """The normal range of the type that scalars are used in."""
         if len(shapes) < len(routine.arrays):
-            shapes, strides = [*shapes, self.shape], [*strides, layout.dense_strides(self.shape, self.dtype.itemsize)]
+            self.result = storage.Block.of(self.dtype, self.shape)
+            shapes, strides = [*shapes, self.shape], [*strides, self.result.strides]
         self.empty = any(0 in shape for shape in shapes)
         self._given: list[View] = [(shape, steps, 0) for shape, steps in zip(shapes, strides, strict=True)]
         self._views = self._given if self.empty or routine.level > 1 else self._flattened(shapes, strides)
@@ -127,20 +130,12 @@ class Plan:
         return run if views == self._given else on_views
 
 
-_PLANS_KEPT = 1024
-
-PLANS: dict[str, dict[tuple[Any, ...], Plan]] = {name: {} for name in routines.ROUTINES}
+PLANS: dict[str, BoundedCache[tuple[Any, ...], Plan]] = {name: BoundedCache(1024) for name in routines.ROUTINES}
 """For each routine, by the type, shape and strides of each array in turn."""
 
 
 def plan(routine: Routine, arrays: Sequence[Array]) -> Plan:
     """The plan for these arrays, which lack the last if the routine is to create it."""
     known = PLANS[routine.name]
-    key: tuple[Any, ...] = tuple([part for x in arrays for part in (x._type or x._classify(), x._shape, x._strides)])
-    found = known.get(key)
-    if found is None:
-        found = Plan(routine, key[0::3], list(key[1::3]), list(key[2::3]))
-        if len(known) >= _PLANS_KEPT:
-            known.clear()
-        known[key] = found
-    return found
+    key = tuple([part for x in arrays for part in layout_key(x)])
+    return known.get(key) or known.put(key, Plan(routine, key[0::3], list(key[1::3]), list(key[2::3])))

@@ -46,6 +46,8 @@ class _Seen(NamedTuple):
     watchers: list[weakref.ref[Array]]
     survey: plan.Survey
     addresses: HostArray
+    devices: set[Device]
+    foreign: bool
 
 
 def has_addresses(device: Device) -> bool:
@@ -68,6 +70,8 @@ class Cargo:
         self.channel, self.call = channel, call
         self.lease: mirrored.Lease | None = None
         self.devices: set[Device] = set()
+        self.epochs: list[object] = []
+        """They keep a leaf that another thread frees from being reused during the call."""
         self.flats: list[Flat] = []
         self.loose: list[tuple[Parcel, Flat, packing.Packer]] = []
         """The parcels whose flat array is a copy."""
@@ -84,6 +88,7 @@ class Cargo:
             raise
 
     def close(self) -> None:
+        self.epochs = []
         if self.lease:
             self.lease.__exit__()
             self.lease = None
@@ -117,14 +122,17 @@ class Cargo:
         if outline.kinds == {np.ndarray}:
             return self._survey_of_numpy()
         only_ours = outline.kinds == {Array}
-        self._claim(leaves if only_ours else [leaf for leaf in leaves if isinstance(leaf, Array)])
+        arrays = leaves if only_ours else [leaf for leaf in leaves if isinstance(leaf, Array)]
         ids, last = headers.identities(leaves), outline.last
         if last and last.ids == ids:
+            self._claim(arrays, last.devices, last.foreign)
             return last.survey, last.addresses
+        places = {array._buffer.device for array in arrays}, any(array._buffer.foreign for array in arrays)
+        self._claim(arrays, *places)
         key = [_NUMPY_FORM(leaf) if type(leaf) is np.ndarray else _OUR_FORM(leaf) for leaf in leaves]
         found = plan.survey(outline, key), np.array(self._addresses(), np.int64)
         if only_ours:
-            outline.last = _Seen(ids, [weakref.ref(leaf, lambda _: ids.clear()) for leaf in leaves], *found)
+            outline.last = _Seen(ids, [weakref.ref(leaf, lambda _: ids.clear()) for leaf in leaves], *found, *places)
         return found
 
     def _survey_of_numpy(self) -> tuple[plan.Survey, HostArray]:
@@ -137,13 +145,16 @@ class Cargo:
             last = outline.last = forms, plan.survey(outline, key), key
         return last[1], addresses
 
-    def _claim(self, arrays: list[Array]) -> None:
+    def _claim(self, arrays: list[Array], devices: set[Device], foreign: bool) -> None:
         """Order the current streams after all other work on the arrays, and wait for those in host memory."""
+        self.devices, self.epochs = devices, [device._queues.epoch for device in devices]
         queues = {array._buffer.queue for array in arrays}
         if None in queues:
             freed = (isinstance(leaf, Array) and leaf._buffer.queue is None for leaf in self.leaves)
             raise ValueError(f"{self.outline.paths[list(freed).index(True)]} has been freed")
-        self.devices = {queue.queues.device for queue in queues if queue}
+        for array in arrays if foreign and self.call.written else ():
+            if array._buffer.on_write:
+                array._buffer.on_write()
         for device in self.devices:
             current = device._queue()
             if len(queues) > 1 or current not in queues:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hal_core.arrays.array import Exported
-from hal_core.arrays.hosting import WORD
 from hal_core.dtypes import HostArray
 
+WORD = np.dtype(np.intp).itemsize
 _HEADER = np.dtype(
     [
         ("data", np.intp),

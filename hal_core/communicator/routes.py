@@ -78,11 +78,11 @@ class Router:
         with device._pool.staging.borrowed() as chunk:
             data: HostArray = np.empty(values.nbytes, np.uint8) if chunk is None else chunk[: values.nbytes]
             if self.call.read:
-                queue.run(buffers, memory.download, data, values.handle, values.offset, derived=())
+                queue.run(buffers, (), memory.download, data, values.handle, values.offset)
             exchange(data)
             self._finish(data.view(values.dtype))
             if self.call.written:
-                queue.run(buffers, memory.upload, values.handle, values.offset, data, derived=())
+                queue.run((), buffers, memory.upload, values.handle, values.offset, data, computes=False)
 
     def _finish(self, values: Flat) -> None:
         if self.call.op == "mean":

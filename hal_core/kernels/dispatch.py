@@ -14,13 +14,14 @@ from hal_core import dtypes
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import SMALL, Shape
 from hal_core.arrays.mirrored import Lease
+from hal_core.caching import BoundedCache
 from hal_core.compiler.frontend.trace import trace
 from hal_core.errors import DeviceUnavailableError
 from hal_core.kernels import arguments as argument_rules
-from hal_core.kernels import fastpath
+from hal_core.kernels import launchers
 from hal_core.kernels.arguments import Arguments
 from hal_core.kernels.options import Options
-from hal_core.kernels.variant import Prepared, Variant, default_group, divides
+from hal_core.kernels.variant import Variant, default_group, divides
 from hal_core.plugin.providers import Compiled, DeviceInfo
 from hal_core.runtime import recording, registry
 from hal_core.runtime.device import Device
@@ -41,12 +42,11 @@ class Dispatcher:
         self.name = function.__name__
         self.roles = argument_rules.roles(function)
         self.signature = inspect.signature(function, follow_wrapped=False)
-        self.variants: dict[tuple[Any, ...], list[Variant]] = {}
-        self.recent: dict[tuple[Any, ...], Callable[..., None]] = {}
+        self.variants: BoundedCache[tuple[Any, ...], list[Variant]] = BoundedCache(_SIGNATURES_KEPT)
+        self.recent: BoundedCache[tuple[Any, ...], Callable[..., None]] = BoundedCache(_SIGNATURES_KEPT)
         """By a `_guess` at the signature, the fast path that last served it."""
 
     def _given(self, positional: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
-        positional = [x for x in positional if x is not fastpath.MISSING]
         if not named and len(positional) == len(self.roles) and not self.function.__code__.co_kwonlyargcount:
             return positional
         try:
@@ -98,9 +98,7 @@ class Dispatcher:
                 checked=options.checked,
             )
         variant = Variant(*traced, device)
-        if len(self.variants) >= _SIGNATURES_KEPT:
-            self.variants.clear()
-        self.variants[key] = [variant, *known[: _CONSTANTS_KEPT - 1]]
+        self.variants.put(key, [variant, *known[: _CONSTANTS_KEPT - 1]])
         return variant
 
     def _prepare(self, given: Sequence[Any], ndrange: Any, group: Any) -> tuple[Variant, Arguments, Shape]:
@@ -110,34 +108,29 @@ class Dispatcher:
         variant.check_arrays(arguments.leaves)
         return variant, arguments, extents
 
-    def launch(self, positional: Sequence[Any], ndrange: Any, group: Any, named: dict[str, Any]) -> None:
+    def launch(self, /, *positional: Any, ndrange: Any, group: Any, **named: Any) -> None:
         """Launch what the installed fast path has declined. A program may well alternate between signatures."""
-        guess = (group if type(group) is int else None, *map(_guess, positional))
-        if named or not (fast := self.recent.pop(guess, None)):
-            return self._launch(positional, ndrange, group, named, guess)
+        guess = (group if type(group) is int else None, *map(_guess, positional), *map(_guess, named.values()))
+        if not (fast := self.recent.pop(guess, None)):
+            return self._launch(self._given(positional, named), ndrange, group, guess)
         self.install(fast)
-        fast(*positional, ndrange=ndrange, group=group)  # If it declines too, we are called again and do not find it.
+        fast(*positional, ndrange=ndrange, group=group, **named)  # If it declines too, we come back and do not find it.
         self.recent.setdefault(guess, fast)
 
-    def _launch(
-        self, positional: Sequence[Any], ndrange: Any, group: Any, named: dict[str, Any], guess: tuple[Any, ...]
-    ) -> None:
-        given = self._given(positional, named)
+    def _launch(self, given: Sequence[Any], ndrange: Any, group: Any, guess: tuple[Any, ...]) -> None:
         variant, arguments, extents = self._prepare(given, ndrange, group)
         leaves = arguments.leaves
-        run = variant.plan(extents, _spelling(ndrange, group, extents))
+        run = variant.plan(extents, _spelling(ndrange, group))
         if arguments.staged or arguments.mirrors:
             return self._indirect(variant, arguments, run)
         if variant.record(extents, leaves):
             return
-        if not self.function.__code__.co_kwonlyargcount and not arguments.adopted:
-            types = _types(given)
+        if not arguments.adopted:
+            types = tuple(map(type, leaves))
             if types not in variant.fast:
-                variant.fast[types] = fastpath.launcher(variant, given, arguments.forms, leaves, self.launch)
-            if len(self.recent) >= _SIGNATURES_KEPT:
-                self.recent.clear()
-            self.recent[guess] = variant.fast[types]
-            self.install(variant.fast[types])
+                parameters = list(self.signature.parameters.values())
+                variant.fast[types] = launchers.launcher(variant, parameters, arguments, self.launch)
+            self.install(self.recent.put(guess, variant.fast[types]))
         variant.run(run, leaves)
 
     def _indirect(self, variant: Variant, arguments: Arguments, run: Callable[..., None]) -> None:
@@ -151,17 +144,24 @@ class Dispatcher:
             if any(copy is array for array in written):
                 dtypes.assign(host, copy._buffer.keeper)
 
-    def prepared(self, *given: Any, ndrange: Shape, group: Shape | None = None) -> Prepared:
+    def prepared(self, *given: Any, ndrange: Shape, group: Shape | None = None) -> Callable[..., None]:
+        """A checked launch, for our own code to repeat on other leaves that it knows to have the same types."""
+        return self.prepared_and_bare(*given, ndrange=ndrange, group=group)[0]
+
+    def prepared_and_bare(
+        self, *given: Any, ndrange: Shape, group: Shape | None = None
+    ) -> tuple[Callable[..., None], Callable[..., None]]:
+        """That, and the function `launch(stream, *leaves)` inside it, for a fast path that orders the work itself."""
         variant, _, extents = self._prepare(given, ndrange, group)
-        return Prepared(variant, extents)
+        return launchers.prepared(variant, extents), variant.plan(extents)
 
     def bind(self, positional: Sequence[Any], ndrange: Any, group: Any, named: dict[str, Any]) -> Callable[[], None]:
         given = self._given(positional, named)
         variant, arguments, extents = self._prepare(given, ndrange, group)
         variant.check_range(extents)
         if not arguments.staged and not arguments.mirrors:
-            return fastpath.bound(variant, extents, arguments.leaves)
-        run = variant.plan(extents, extents)
+            return launchers.bound(variant, extents, arguments.leaves)
+        run = variant.plan(extents)
         return lambda: self._indirect(variant, Arguments.of(self.name, self.roles, given), run)
 
     def compile_for(
@@ -194,15 +194,11 @@ def _guess(x: Any) -> Any:
     return x if cls in (bool, str, FunctionType) else (x.dtype, x.ndim) if cls is np.ndarray else cls
 
 
-def _types(given: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(_types(x) if isinstance(x, tuple) else type(x) for x in given)
-
-
-def _spelling(ndrange: Any, group: Any, extents: Shape) -> Any:
+def _spelling(ndrange: Any, group: Any) -> Any:
     """The key under which the fast path will look for this launch, if it can be a key."""
     spelling = ndrange if group is None else (ndrange, group, None)
     try:
         hash(spelling)
     except TypeError:
-        return extents, "unhashable"
+        return None
     return spelling

@@ -1,172 +1,180 @@
-"""Writes the Python that launches one variant: the general path's checks, unrolled for one signature.
+"""Generates fast paths: Python functions that recognise a call which the general path has accepted, and repeat it.
 
-It only recognises a launch like one that the general path has already accepted, and hands anything else back to it.
-Every object that it mentions is a global of its own, so no text of the user's is ever part of the source.
+Launches, elementwise functions and BLAS each say what their guards are. Whatever fails one goes to the general path,
+so a fast path raises no error of its own. Objects enter the source as globals, so no user's text is ever part of it.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
+from types import CodeType
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from hal_core.arrays import hosting, storage
+from hal_core.arrays import storage
 from hal_core.arrays.array import Array
-from hal_core.compiler.frontend.trace import ArrayArgument, ScalarArgument
-from hal_core.compiler.frontend.values import same_constant
-from hal_core.kernels.variant import Variant, skip
-from hal_core.plugin import capabilities
-from hal_core.runtime import recording
-from hal_core.runtime.queues import Queue
-from hal_core.runtime.selection import current_device
+from hal_core.runtime import ordering, recording
+from hal_core.runtime.device import Device
 
 MISSING = object()
+"""The value of a parameter that was given no argument."""
+
+General = Callable[..., Any]
+"""The general path, which takes the arguments as the user gave them."""
+
+
+class Operand(NamedTuple):
+    """The expressions for an array and for its buffer."""
+
+    array: str
+    buffer: str
+
+    @property
+    def layout(self) -> str:
+        """Its part of a `layout_key`."""
+        return f"{self.array}._type or {self.array}._classify(), {self.array}._shape, {self.array}._strides"
+
+
+def layout_key(array: Array) -> tuple[Any, ...]:
+    """All that a plan for a call may assume of one array."""
+    return array._type or array._classify(), array._shape, array._strides
 
 
 @functools.lru_cache(maxsize=512)
-def _compiled(source: str) -> Any:
-    return compile(source, "<hal_core launcher>", "exec")
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<hal_core fast path>", "exec")
 
 
-class _Writer:
-    def __init__(self, variant: Variant) -> None:
-        assert variant.device
-        self.variant, self.device = variant, variant.device
-        self.names: dict[str, Any] = {
-            "Array": Array,
-            "MISSING": MISSING,
-            "same": same_constant,
+class FastPath:
+    """Add `guards`, which are tested in order, and the `body` that runs if all hold. Then `define` the function."""
+
+    def __init__(self) -> None:
+        self.globals: dict[str, Any] = {
             "ACTIVE": recording.ACTIVE,
+            "MISSING": MISSING,
+            "Array": Array,
+            "borrowed": storage.borrowed,
+            "overlap": storage.overlap,
         }
-        self.tests: list[str] = []
-        self.leaves: list[str] = []
+        self.guards = ["not ACTIVE"]
+        self.body: list[str] = []
+        self._serials = itertools.count()
 
     def name(self, x: Any) -> str:
-        name = f"g{len(self.names)}"
-        self.names[name] = x
+        """A global for an object."""
+        name = f"g{len(self.globals)}"
+        self.globals[name] = x
         return name
 
-    def define(self, source: str) -> Callable[..., None]:
-        exec(_compiled(source), self.names)
-        function: Callable[..., None] = self.names["launch"]
+    def _operand(self) -> Operand:
+        serial = next(self._serials)
+        return Operand(f"x{serial}", f"b{serial}")
+
+    def array(self, given: str) -> Operand:
+        """Guard that an argument is an array of ours, or one of NumPy's that `cpu` can use in place."""
+        x = self._operand()
+        self.guards.append(
+            f"({x.buffer} := ({x.array} := {given} if type({given}) is Array else borrowed({given}))._buffer)"
+        )
+        return x
+
+    def number(self, given: str, kind: type) -> None:
+        """Guard that an argument is a number of this type, and fits a machine word."""
+        self.guards.append(f"type({given}) is {self.name(kind)}")
+        if issubclass(kind, int) and kind is not bool:
+            self.guards.append(f"{-(1 << 63)} <= {given} <= {(1 << 63) - 1}")
+
+    def apart(self, a: Operand, b: Operand, unless_same: bool = False) -> None:
+        """Guard that two arrays share no memory."""
+        near = f"({a.buffer} is {b.buffer} or {a.buffer}.foreign or {b.buffer}.foreign)"
+        distinct = f" and {a.array} is not {b.array}" * unless_same
+        self.guards.append(f"not ({near}{distinct} and overlap({a.array}, {b.array}, False))")
+
+    def plan(self, plans: Mapping[Any, Any], key: Sequence[str]) -> None:
+        """Guard that there is a plan for this key, and name it `plan`. It gives the `queue` that the work goes to."""
+        self.guards.append(f"(plan := {self.name(plans.get)}(({', '.join(key)},))) is not None")
+        self.body.append("queue = plan.queue()")
+
+    def allocate(self) -> Operand:
+        """Make the array that `plan.result` describes, on `plan.device`."""
+        x = self._operand()
+        self.body += [
+            "dtype, shape, strides, size = plan.result",
+            f"{x.buffer} = plan.device._pool.take(size, 'device', queue)",
+            f"{x.array} = Array({x.buffer}, dtype, shape, strides)",
+        ]
+        return x
+
+    def run(self, work: str, reads: Sequence[str], writes: Sequence[str], device: Device | None = None) -> None:
+        """Do `work`, in which `{queue}` is the current queue of `device`, or else the plan's, in stream order."""
+        queue, queues, only = "queue", "queue.queues", None
+        if device:
+            known = device._queues
+            queues, only = self.name(known), known.only
+            if only:
+                queue = self.name(only)
+            else:  # `Queues.current`, without the cost of its call for a thread's default stream.
+                self.body += [
+                    f"owner = not {self.name(known.entered.get)}() and getattr({self.name(known.local)}, 'owner', 0)",
+                    f"queue = owner.queue if owner else {self.name(known.current)}()",
+                ]
+        self.body += ordering.source(
+            [work.format(queue=queue)],
+            [*writes, *reads],
+            written=writes,
+            computed=writes,
+            queue=queue,
+            queues=queues,
+            synchronous=only is not None,
+        )
+
+    def function(self, parameters: str, head: Sequence[str] = ()) -> Callable[..., Any]:
+        """The `body` as a function, with no guards."""
+        exec(_compiled("\n    ".join([f"def call({parameters}):", *head, *self.body])), self.globals)
+        function: Callable[..., Any] = self.globals.pop("call")
         return function
 
-    def argument(self, path: str, given: Any, form: Any, leaves: Iterator[Any]) -> None:
-        if isinstance(form, tuple):
-            self.tests.append(f"type({path}) is {self.name(type(given))} and len({path}) == {len(given)}")
-            for k, (item, inner) in enumerate(zip(given, form, strict=True)):
-                self.argument(f"{path}[{k}]", item, inner, leaves)
-        elif isinstance(form, ArrayArgument):
-            self._array(path, given, next(leaves))
-        elif isinstance(form, ScalarArgument):
-            self.tests.append(f"type({path}) is {self.name(type(next(leaves)))}")
-            self.tests += [f"{-(1 << 63)} <= {path} <= {(1 << 63) - 1}"] if form.kind is int else []
-            self.leaves.append(path)
-        else:
-            self.constant(path, form)
+    def guarded(self, parameters: str, declined: str) -> Callable[..., Any]:
+        """The function, which gives the value of `declined` if a guard fails."""
+        head = [
+            "try:",
+            f"    accepted = {' and '.join(self.guards)}",
+            "except (AttributeError, KeyError, TypeError, ValueError):",
+            "    accepted = False",
+            f"if not accepted: return {declined}",
+        ]
+        return self.function(parameters, head)
 
-    def constant(self, path: str, value: Any) -> None:
-        name = self.name(value)
-        self.tests.append(f"({path} is {name} or same({path}, {name}))")
+    def define(
+        self, name: str, parameters: Sequence[Parameter], options: Sequence[str], general: General
+    ) -> Callable[..., Any]:
+        """The function, with a user's own `parameters` as `a0`, `a1` and so on, and `options` that default to None."""
+        kinds = [parameter.kind for parameter in parameters]
+        by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
+        names = [parameter.name for parameter in parameters]
 
-    def _array(self, path: str, given: Any, array: Array) -> None:
-        leaf, kind = f"x{len(self.leaves)}", self.name(array._type)
-        param = dict(self.variant.arrays)[len(self.leaves)]
-        if isinstance(given, Array):
-            self.tests.append(f"type({leaf} := {path}) is Array and ({leaf}._type or {leaf}._classify()) is {kind}")
-        else:
-            key = f"{self.name(hosting.DATA_POINTERS)}[id({path}) // {hosting.WORD}], {path}.shape, {path}.strides"
-            self.tests += [
-                f"type({path}) is {self.name(np.ndarray)} and {path}.dtype is {self.name(array.dtype)}",
-                f"({leaf} := {self.name(storage.Borrower(array))}[{key}]) is not None",
-                *([f"{path}.flags.writeable"] if param.written else []),
-            ]
-        if param.atomic and not self.device.supports(capabilities.HOST_ATOMICS):
-            self.tests.append(f"{leaf}._buffer.kind in ('device', 'shared')")
-        self.leaves.append(leaf)
+        def declined(values: tuple[Any, ...], more: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            for count, x in enumerate(values):
+                if x is MISSING or count == by_position:
+                    rest = zip(names[count:], values[count:], strict=True)
+                    named.update((name, x) for name, x in rest if x is not MISSING)
+                    return general(*values[:count], *more, **named)
+            return general(*values, *more, **named)
 
-    def lookups(self) -> None:
-        for lookup in self.variant.lookups:
-            holder = self.name(lookup.holder)
-            if lookup.way == "absent":
-                self.tests.append(f"{self.name(lookup.key)} not in {holder}")
-            elif lookup.way == "item":
-                self.constant(f"{holder}[{self.name(lookup.key)}]", lookup.value)
-            elif lookup.key in ("__code__", "__defaults__", "cell_contents"):
-                self.constant(f"{holder}.{lookup.key}", lookup.value)
-            else:
-                self.constant(f"getattr({holder}, {self.name(lookup.key)})", lookup.value)
-
-    def ordered(self, buffers: Sequence[str], launch: str, indent: str) -> list[str]:
-        """`launch` in stream order, as in `Queue.run`."""
-        queues = self.device._queues
-        only = queues.only
-        queue = self.name(only) if only else "queue"
-        adopt = [f"if {buffer}.queue is not {queue}: {queue}.adopt({buffer})" for buffer in buffers]
-        lines = [*adopt, launch.replace("STREAM", "0")]
-        if not only:
-            lines = [
-                f"owner = not {self.name(queues.entered.get)}() and getattr({self.name(queues.local)}, 'owner', None)",
-                f"queue = owner.queue if owner else {self.name(queues.current)}()",
-                *adopt,
-                *[
-                    f"{buffer}.writer = queue.unchecked"
-                    for buffer, (_, p) in zip(buffers, self.variant.arrays, strict=True)
-                    if p.written
-                ],
-                launch.replace("STREAM", "queue.handle"),
-                *adopt,
-            ]
-        return [indent + line for line in lines]
-
-
-def launcher(
-    variant: Variant, given: Sequence[Any], forms: Sequence[Any], leaves: Sequence[Any], general: Callable[..., None]
-) -> Callable[..., None]:
-    """A function with the kernel's own signature. It passes `general` the arguments, options and keywords."""
-    writer = _Writer(variant)
-    remaining = iter(leaves)
-    for k, (x, form) in enumerate(zip(given, forms, strict=True)):
-        writer.argument(f"a{k}", x, form, remaining)
-    writer.lookups()
-    if not variant.arrays:
-        writer.tests.append(f"{writer.name(current_device)}() is {writer.name(variant.device)}")
-    names = [f"a{k}" for k in range(len(given))]
-    optional, passed = "".join(f"{name}=MISSING, " for name in names), "".join(f"{name}, " for name in names)
-    lines = [
-        f"def launch({optional}{'/, ' * bool(names)}*more, ndrange=None, group=None, **named):",
-        "    try:",
-        f"        run = {' and '.join([*writer.tests, 'not more', 'not named', 'not ACTIVE'])} and "
-        f"{writer.name(variant.plans.get)}(ndrange if group is None else (ndrange, group, None))",
-        "    except (KeyError, AttributeError, TypeError, ValueError):",
-        "        run = None",
-        "    if not run:",
-        f"        return {writer.name(general)}(({passed}*more,), ndrange, group, named)",
-        *[f"    b{k} = x{k}._buffer" for k, _ in variant.arrays],
-    ]
-    for k, j in variant.apart:
-        check = writer.name(variant.check_apart)
-        lines.append(f"    if b{k} is b{j} or b{k}.foreign or b{j}.foreign: {check}({k}, {j}, x{k}, x{j})")
-    lines += writer.ordered([f"b{k}" for k, _ in variant.arrays], f"run(STREAM, {', '.join(writer.leaves)})", "    ")
-    return writer.define("\n".join(lines))
-
-
-def bound(variant: Variant, ndrange: tuple[int, ...], leaves: Sequence[Any]) -> Callable[[], None]:
-    """A launch with nothing left to check but that its arrays are alive and its stream is in order."""
-    writer = _Writer(variant)
-    executable = None if 0 in ndrange else variant.executable()
-    latest: list[tuple[Queue | None, Callable[[], None]]] = [(None, skip)]
-
-    def rebind(queue: Queue) -> tuple[Queue, Callable[[], None]]:
-        latest[0] = found = queue, executable.bind(ndrange, queue.handle, leaves) if executable else skip
-        return found
-
-    buffers = [writer.name(leaves[k]._buffer) for k, _ in variant.arrays]
-    if only := writer.device._queues.only:
-        call = f"{writer.name(rebind(only)[1])}()"
-    else:
-        call = f"(last if (last := {writer.name(latest)}[0])[0] is queue else {writer.name(rebind)}(queue))[1]()"
-    record = f"    if ACTIVE and {writer.name(functools.partial(variant.record, ndrange, leaves))}(): return"
-    return writer.define("\n".join(["def launch():", record, *writer.ordered(buffers, call, "    ")]))
+        spelled = [f"a{k}=MISSING" for k in range(len(kinds))]
+        spelled.insert(by_position, "*more")
+        if Parameter.POSITIONAL_ONLY in kinds:
+            spelled.insert(kinds.count(Parameter.POSITIONAL_ONLY), "/")
+        self.guards[:0] = "not more", "not named"
+        values, chosen = "".join(f"a{k}, " for k in range(len(kinds))), ", ".join(f"{x!r}: {x}" for x in options)
+        function = self.guarded(
+            ", ".join([*spelled, *[f"{option}=None" for option in options], "**named"]),
+            f"{self.name(declined)}(({values}), more, {{**named, {chosen}}})",
+        )
+        code = function.__code__
+        function.__code__ = code.replace(co_varnames=(*names, *code.co_varnames[len(names) :]))
+        function.__kwdefaults__ = dict.fromkeys(names[by_position:], MISSING) | dict.fromkeys(options)
+        function.__qualname__ = name
+        return function

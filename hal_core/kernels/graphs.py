@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 
 from hal_core.errors import HalError
-from hal_core.plugin.providers import Launch
+from hal_core.plugin.providers import Handle, Launch
 from hal_core.runtime import recording
 from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.queues import Queue
@@ -31,19 +31,15 @@ class Graph:
         """Run the work on the current stream, ordered and checked like a launch."""
         if not self._complete:
             raise HalError("this graph's capture has not ended, or ended with an error: there is nothing to replay")
-        buffers = self._recorded.buffers
+        recorded = self._recorded
         if outer := recording.current():
-            return outer.add(self.device, list(buffers), *self._recorded.steps)
+            return outer.add(self.device, recorded.reads, recorded.writes, *recorded.steps)
         queue = self.device._queue()
-        for buffer in buffers:
-            if buffer.queue is not queue:
-                queue.adopt(buffer)
-            buffer.writer = queue.unchecked
+        queue.run(recorded.reads, recorded.writes, self._queue_steps, queue)
+
+    def _queue_steps(self, queue: Queue, stream: Handle) -> None:
         for call in self._calls.get(queue) or self._prepare(queue):
             call()
-        for buffer in buffers:
-            if buffer.queue is not queue:
-                queue.adopt(buffer)
 
     @uninterrupted
     def _prepare(self, queue: Queue) -> list[Callable[[], object]]:

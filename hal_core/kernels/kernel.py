@@ -47,7 +47,7 @@ class Kernel:
 
     def __call__(self, /, *args: Any, ndrange: Any = None, group: Any = None, **kwargs: Any) -> None:
         """Launch over `ndrange` items, in groups of `group`. Each is an integer or one for each axis."""
-        self._dispatcher.launch(args, ndrange, group, kwargs)
+        self._dispatcher.launch(*args, ndrange=ndrange, group=group, **kwargs)
 
     def bind(self, /, *args: Any, ndrange: Any = None, group: Any = None, **kwargs: Any) -> Callable[[], None]:
         """Check a launch now, and return a function that makes it. Globals keep the values that they have now."""

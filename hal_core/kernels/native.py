@@ -17,6 +17,7 @@ from hal_core import dtypes
 from hal_core.arrays import layout, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.creation import device_of
+from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType
 from hal_core.errors import BackendError, HalError, UnsupportedError
 from hal_core.kernels.options import Options
@@ -98,8 +99,8 @@ class _Native:
         self._parameters = [] if signature.strip() in ("", "void") else list(map(_parameter, signature.split(",")))
         self._given = [parameter for parameter in self._parameters if parameter.role != "stream"]
 
-    def _call(self, arguments: Sequence[Any], run: Callable[[Device, list[Buffer], list[Any]], None]) -> None:
-        """Check the arguments, and give `run` their device, their buffers and their values."""
+    def _call(self, arguments: Sequence[Any], run: Callable[[Device, list[Any]], None]) -> None:
+        """Check the arguments, and give `run` their device and their values."""
         if len(arguments) != len(self._given):
             raise TypeError(f"{self.__name__} takes {len(self._given)} arguments, but {len(arguments)} were given")
         if mirrored.Mirrored in map(type, arguments):
@@ -107,10 +108,14 @@ class _Native:
             mirrored.call(lambda *plain: self._call(plain, run), zip(arguments, written, strict=True))
             return
         values = [self._value(parameter, x) for parameter, x in zip(self._given, arguments, strict=True)]
-        arrays = [x for x in values if isinstance(x, Array)]
-        device = device_of(arrays) or target(None)
+        device = device_of([x for x in values if isinstance(x, Array)]) or target(None)
         device._require(capabilities.NATIVE, f"the native code {self.__name__}")
-        run(device, [array._buffer for array in arrays], values)
+        run(device, values)
+
+    def _buffers(self, values: list[Any]) -> tuple[list[Buffer], list[Buffer]]:
+        """Those that a call reads, and those that it may write."""
+        arrays = [(x._buffer, each.const) for each, x in zip(self._given, values, strict=True) if each.role == "array"]
+        return [buffer for buffer, const in arrays if const], [buffer for buffer, const in arrays if not const]
 
     def _value(self, parameter: _Parameter, x: Any) -> Any:
         what = f"argument '{parameter.label}' of {self.__name__}"
@@ -137,27 +142,25 @@ class NativeKernel(_Native):
         if len(self._given) != len(self._parameters):
             raise ValueError("a kernel has no stream parameter: it is launched on the current stream")
         self._code = {key.lower(): each for key, each in code.items()} if isinstance(code, Mapping) else code
-        self._launches: dict[tuple[Any, ...], tuple[Executable, Callable[..., None]]] = {}
+        self._launches: BoundedCache[tuple[Any, ...], tuple[Executable, Callable[..., None]]] = BoundedCache(256)
 
     def __call__(self, *arguments: Any, ndrange: Any, group: Any = None) -> None:
         if ndrange is None:
             raise TypeError(f"{self.__name__} needs ndrange=, the number of work-items along each axis")
         self._call(arguments, functools.partial(self._launch, Options.of(ndrange, group, "default", False)))
 
-    def _launch(self, options: Options, device: Device, buffers: list[Buffer], values: list[Any]) -> None:
+    def _launch(self, options: Options, device: Device, values: list[Any]) -> None:
         extents = options.ndrange or (1,)
         if 0 in extents:
             return
         key = (device, extents, options.group)
         if not (known := self._launches.get(key)):
-            if len(self._launches) >= 256:
-                self._launches.clear()
             executable = self._load(device, extents, options.group)
-            known = self._launches[key] = executable, executable.configure(extents)
+            known = self._launches.put(key, (executable, executable.configure(extents)))
         executable, launch = known
         if recorded := recording.current():
-            return recorded.add(device, buffers, Launch(executable, extents, values))
-        device._queue().run(buffers, lambda stream: launch(stream, *values))
+            return recorded.add(device, *self._buffers(values), Launch(executable, extents, values))
+        device._queue().run(*self._buffers(values), lambda stream: launch(stream, *values))
 
     def _load(self, device: Device, extents: tuple[int, ...], group: tuple[int, ...] | None) -> Executable:
         code = self._code.get(device.backend) if isinstance(self._code, dict) else self._code
@@ -197,10 +200,10 @@ class NativeFunction(_Native):
     def __call__(self, *arguments: Any) -> None:
         self._call(arguments, self._run)
 
-    def _run(self, device: Device, buffers: list[Buffer], values: list[Any]) -> None:
+    def _run(self, device: Device, values: list[Any]) -> None:
         if recorded := recording.current():
-            return recorded.add(device, buffers, functools.partial(self._run, device, buffers, values))
-        device._queue().run(buffers, self._invoke, device, values)
+            return recorded.add(device, *self._buffers(values), functools.partial(self._run, device, values))
+        device._queue().run(*self._buffers(values), self._invoke, device, values)
 
     def _invoke(self, device: Device, values: list[Any], stream: int) -> None:
         given = iter([x.handle + x.offset if isinstance(x, Array) else x for x in values])

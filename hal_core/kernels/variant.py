@@ -9,6 +9,7 @@ from typing import Any
 from hal_core.arrays import layout, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import Shape
+from hal_core.caching import BoundedCache
 from hal_core.compiler import ir
 from hal_core.compiler.frontend.trace import Lookup
 from hal_core.compiler.passes.prune import prune
@@ -17,10 +18,10 @@ from hal_core.compiler.program import ArrayParam, Program
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Executable, Launch
 from hal_core.runtime import recording
+from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
 from hal_core.runtime.forking import unforked
 
-_RANGES_KEPT = 256
 _GROUP_ITEMS = 256
 
 
@@ -48,10 +49,11 @@ class Variant:
 
     def __init__(self, program: Program, lookups: list[Lookup], device: Device | None) -> None:
         self.program, self.lookups, self.device = program, lookups, device
-        self.plans: dict[Any, Callable[..., None]] = {}
+        self.plans: BoundedCache[Any, Callable[..., None]] = BoundedCache(256)
         self.fast: dict[tuple[Any, ...], Callable[..., None]] = {}
-        """The generated launchers, by the Python types of the arguments."""
+        """The generated launchers, by the Python types of the leaves."""
         self.arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
+        self.read = [k for k, param in self.arrays if not param.written]
         self.written = [k for k, param in self.arrays if param.written]
         self.apart = [(k, j) for k, a in self.arrays if a.const for j, b in self.arrays if b.written]
         """Each Const argument with each written one."""
@@ -82,15 +84,12 @@ class Variant:
             if param.atomic and array.kind in ("pinned", "managed"):
                 array.device._require(capabilities.HOST_ATOMICS, f"atomics on the {array.kind} array {param.name}")
         for k, j in self.apart:
-            self.check_apart(k, j, leaves[k], leaves[j])
-
-    def check_apart(self, k: int, j: int, const: Array, written: Array) -> None:
-        if storage.overlap(const, written, exact=True):
-            params = self.program.params
-            raise ValueError(
-                f"{params[k].name} is hal.Const in kernel {self.program.name}, but shares memory with "
-                f"{params[j].name}, which the kernel writes: pass a copy, or drop the annotation"
-            )
+            if storage.overlap(leaves[k], leaves[j], exact=True):
+                params = self.program.params
+                raise ValueError(
+                    f"{params[k].name} is hal.Const in kernel {self.program.name}, but shares memory with "
+                    f"{params[j].name}, which the kernel writes: pass a copy, or drop the annotation"
+                )
 
     def executable(self) -> Executable:
         if self._executable is None:
@@ -122,49 +121,25 @@ class Variant:
             if any(value.type is ir.F64 for value in computed):
                 device._require(capabilities.FLOAT64, f"kernel {program.name}")
 
+    def _buffers(self, leaves: Sequence[Any]) -> tuple[list[Buffer], list[Buffer]]:
+        return [leaves[k]._buffer for k in self.read], [leaves[k]._buffer for k in self.written]
+
     def run(self, launch: Callable[..., None], leaves: Sequence[Any]) -> None:
         assert self.device
-        buffers, written = [leaves[k]._buffer for k, _ in self.arrays], [leaves[k]._buffer for k in self.written]
-        self.device._queue().run(buffers, lambda stream: launch(stream, *leaves), derived=written)
+        self.device._queue().run(*self._buffers(leaves), lambda stream: launch(stream, *leaves))
 
     def record(self, ndrange: Shape, leaves: Sequence[Any]) -> bool:
         """Add a launch to the current capture, if there is one."""
         recorded = recording.current()
         if recorded and self.device and 0 not in ndrange:
-            buffers = [leaves[k]._buffer for k, _ in self.arrays]
-            recorded.add(self.device, buffers, Launch(self.executable(), ndrange, leaves))
+            recorded.add(self.device, *self._buffers(leaves), Launch(self.executable(), ndrange, leaves))
         return recorded is not None
 
-    def plan(self, ndrange: Shape, spelling: Any) -> Callable[..., None]:
-        launch = self.plans.get(spelling)
-        if launch is None:
-            self.check_range(ndrange)
-            with unforked():
-                launch = skip if 0 in ndrange else self.executable().configure(ndrange)
-            if len(self.plans) >= _RANGES_KEPT:
-                self.plans.clear()
-            self.plans[spelling] = launch
-        return launch
-
-
-class Prepared:
-    """A checked launch, for our own code to repeat on other leaves that it knows to have the same types."""
-
-    def __init__(self, variant: Variant, ndrange: Shape) -> None:
-        assert variant.device
-        self.variant, self.ndrange, self.launch = variant, ndrange, variant.plan(ndrange, (ndrange, "prepared"))
-        self.queue, self.places = variant.device._queue, [k for k, _ in variant.arrays]
-
-    def __call__(self, *leaves: Any) -> None:
-        if recording.ACTIVE and self.variant.record(self.ndrange, leaves):
-            return
-        queue = self.queue()
-        for k in self.places:
-            if leaves[k]._buffer.queue is not queue:
-                queue.adopt(leaves[k]._buffer)
-        for k in self.variant.written:
-            leaves[k]._buffer.writer = queue.unchecked
-        self.launch(queue.handle, *leaves)
-        for k in self.places:
-            if leaves[k]._buffer.queue is not queue:
-                queue.adopt(leaves[k]._buffer)
+    def plan(self, ndrange: Shape, spelling: Any = None) -> Callable[..., None]:
+        """The function `launch(stream, *leaves)` for a range. A fast path finds it under `spelling`."""
+        key = spelling if spelling is not None else (ndrange, "checked")
+        if launch := self.plans.get(key):
+            return launch
+        self.check_range(ndrange)
+        with unforked():
+            return self.plans.put(key, skip if 0 in ndrange else self.executable().configure(ndrange))

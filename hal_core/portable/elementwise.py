@@ -14,13 +14,15 @@ import numpy as np
 from hal_core.arrays import creation, layout, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import Shape
+from hal_core.caching import BoundedCache
 from hal_core.compiler.frontend import source
-from hal_core.dtypes import DType
+from hal_core.kernels.fastpath import layout_key
 from hal_core.kernels.kernel import kernel
 from hal_core.language import Static, global_index
 from hal_core.portable import elementwise_fastpath
 from hal_core.portable.outputs import check_apart, check_distinct
 from hal_core.runtime.device import Device
+from hal_core.runtime.queues import Queue
 from hal_core.runtime.selection import target
 
 __hal_library__ = True
@@ -80,19 +82,6 @@ def _memory_order(shape: Shape, inputs: list[Any]) -> Shape:
     return tuple(next(slowest_first) if extent > 1 else axis for axis, extent in enumerate(shape))
 
 
-def _block(shape: Shape, order: Shape, dtype: DType) -> tuple[Shape, int]:
-    """The strides and the size in memory of a dense array whose axes lie in `order`."""
-    strides, size = storage.dense_block(tuple(shape[axis] for axis in order), dtype.itemsize)
-    return tuple(strides[order.index(axis)] for axis in range(len(shape))), size
-
-
-def _results(device: Device, shape: Shape, dtypes: Sequence[DType], blocks: Sequence[tuple[Shape, int]]) -> list[Array]:
-    return [
-        Array(device._pool.take(size, "device", device._queue()), dtype, shape, strides)
-        for dtype, (strides, size) in zip(dtypes, blocks, strict=True)
-    ]
-
-
 def operand(x: Any) -> Array:
     """An array argument. Host data is on the CPU, and is not copied if it need not be."""
     x = mirrored.readable(x)
@@ -113,14 +102,17 @@ class _Plan(NamedTuple):
     """What calls with the same types and layouts share. If any operand needs a new layout, `views` has it."""
 
     device: Device
-    shape: Shape
-    dtypes: Sequence[DType]
+    queue: Callable[[], Queue]
+    results: Sequence[storage.Block]
+    result: storage.Block
+    """The first of them."""
     several: bool
     lookups: Sequence[Any]
-    launch: Callable[..., None] | None
-    views: Sequence[Any]
-    blocks: Sequence[tuple[Shape, int]]
-    """The strides and the size in memory of each new result."""
+    views: Sequence[Any] = ()
+    launch: Callable[..., None] | None = None
+    """The ordered launch, as a function of the operands. There is none for empty arrays."""
+    run: Callable[..., None] | None = None
+    """The bare launch, as a function of a stream and the operands."""
 
     def current(self) -> bool:
         for lookup in self.lookups:
@@ -136,7 +128,7 @@ Out = TypeVar("Out")
 class Elementwise(Generic[Result]):
     """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers.
 
-    Each has a subclass of its own, whose `__call__` is the short path for the latest pattern of arguments.
+    Each has a subclass of its own, whose `__call__` is the fast path for the latest pattern of arguments.
     """
 
     __name__: str
@@ -149,8 +141,8 @@ class Elementwise(Generic[Result]):
         named = FunctionType(_apply.__code__, globals(), function.__name__)
         named.__annotations__ = _apply.__annotations__
         self._kernel = kernel(named, math=math, checked=checked)
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
-        self._short_paths: dict[tuple[tuple[type, ...], bool], Callable[..., Any]] = {}
+        self._plans: BoundedCache[tuple[Any, ...], _Plan] = BoundedCache(1024)
+        self._fast_paths: dict[tuple[tuple[type, ...], bool], Callable[..., Any]] = {}
 
     def _positional(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -183,20 +175,17 @@ class Elementwise(Generic[Result]):
                     return result if out is None else out
                 x = operands[k] = self._output(x) if k < count else _input(x)
             if type(x) is Array:
-                key += x._type or x._classify(), x._shape, x._strides
+                key += layout_key(x)
             else:
                 key.append(type(x) if type(x) is not int or abs(x) >> 63 == 0 else x)
         plan = self._plans.get(signature := (*key, None if len(key) > len(operands) + 1 else target(None)))
         if plan is None or not plan.current():
-            plan = self._plan(operands[:count], operands[count:])
-            if len(self._plans) >= 1024:
-                self._plans.clear()
-            self._plans[signature] = plan
+            plan = self._plans.put(signature, self._plan(operands[:count], operands[count:]))
         if not plan.several and arguments and signature[-1] is None:
-            self._install(tuple(map(type, arguments)), out)
+            self._install(tuple([Array if type(x) is np.ndarray else type(x) for x in arguments]), out)
         if not count:
-            operands[:0] = _results(plan.device, plan.shape, plan.dtypes, plan.blocks)
-        outputs = operands[: len(plan.dtypes)]
+            operands[:0] = [block.allocate(plan.device) for block in plan.results]
+        outputs = operands[: len(plan.results)]
         if count > 1:  # A plan knows layouts and not places, so this is checked in every call.
             check_apart(self.__name__, given, outputs)
         for output in outputs if count else ():
@@ -219,11 +208,12 @@ class Elementwise(Generic[Result]):
 
     def _install(self, kinds: tuple[type, ...], out: Any) -> None:
         pattern = kinds, out is not None
-        if (path := self._short_paths.get(pattern)) is None:
+        if (path := self._fast_paths.get(pattern)) is None:
             if not all(kind in _PLAIN or issubclass(kind, np.generic) for kind in kinds):
                 return
             general = functools.partial(Elementwise.__call__, self)
-            path = self._short_paths[pattern] = elementwise_fastpath.maker(*pattern)(self._plans, general)
+            path = elementwise_fastpath.entry(self.__hal_function__, *pattern, self._plans, general)
+            self._fast_paths[pattern] = path
         if type(self).__call__ is not path:
             type(self).__call__ = staticmethod(path)  # type: ignore[method-assign]
 
@@ -258,11 +248,12 @@ class Elementwise(Generic[Result]):
         device, shape = creation.device_of(arrays) or target(None), _broadcast(*[x._shape for x in arrays])
         if any(x._shape != shape for x in outputs):
             raise ValueError(f"the result of {self.__name__} has shape {shape}, and out has {outputs[0].shape}")
-        blocks = [_block(shape, _memory_order(shape, inputs), dtype) for dtype in dtypes]
+        blocks = [storage.Block.of(dtype, shape, _memory_order(shape, inputs)) for dtype in dtypes]
+        plan = _Plan(device, device._queue, blocks, blocks[0], several, lookups)
         if 0 in shape:
-            return _Plan(device, shape, dtypes, several, lookups, None, [], blocks)
+            return plan
         count = len(dtypes)
-        operands = [*(outputs or _results(device, shape, dtypes, blocks)), *inputs]
+        operands = [*(outputs or [block.allocate(device) for block in blocks]), *inputs]
         ndrange, layouts = _shortest(shape, [(x._shape, x._strides) for x in operands if isinstance(x, Array)], count)
         found_layouts = [layouts.pop(0) if isinstance(x, Array) else None for x in operands]
         axes = tuple(each and each[0] for each in found_layouts[count:])
@@ -271,10 +262,9 @@ class Elementwise(Generic[Result]):
             for x, each in zip(operands, found_layouts, strict=True)
         ]
         leaves = tuple(x._view(*view) if view else x for x, view in zip(operands, views, strict=True))
-        launch = self._kernel._dispatcher.prepared(
-            leaves[:count], function, leaves[count:], axes, several, ndrange=ndrange
-        )
-        return _Plan(device, shape, dtypes, several, lookups, launch, views if any(views) else [], blocks)
+        given = leaves[:count], function, leaves[count:], axes, several
+        launch, run = self._kernel._dispatcher.prepared_and_bare(*given, ndrange=ndrange)
+        return plan._replace(views=views if any(views) else (), launch=launch, run=run)
 
     def __reduce__(self) -> str:
         return self.__qualname__

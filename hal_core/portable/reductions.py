@@ -17,6 +17,7 @@ from hal_core import dtypes
 from hal_core.arrays import layout, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import Shape
+from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType
 from hal_core.kernels.kernel import kernel
 from hal_core.language import (
@@ -32,7 +33,6 @@ from hal_core.language import (
 )
 from hal_core.plugin import capabilities
 from hal_core.portable.elementwise import operand, scatter
-from hal_core.runtime.device import Device
 
 __hal_library__ = True
 
@@ -138,31 +138,14 @@ def _cut(x: Array) -> tuple[int, int, bool]:
     return 0, builtins.min(256, builtins.max(32, length * math.prod(rows) // enough)), along
 
 
-class _Block(NamedTuple):
-    """A dense array that has yet to be made. Its strides may order the axes in any way."""
-
-    dtype: DType
-    shape: Shape
-    strides: Shape
-    size: int
-
-    @staticmethod
-    def of(dtype: DType, shape: Shape, steps: Shape) -> _Block:
-        strides = tuple(step * dtype.itemsize for step in steps)
-        return _Block(dtype, shape, strides, storage.dense_block(shape, dtype.itemsize)[1])
-
-    def allocate(self, device: Device) -> Array:
-        return Array(device._pool.take(self.size, "device", device._queue()), self.dtype, self.shape, self.strides)
-
-
 class _Pass(NamedTuple):
     """One launch: the layout in which it sees its input, if that is not the input's own, and its outputs."""
 
     view: tuple[Shape, Shape] | None
     launch: Callable[..., None]
     length: int
-    values: _Block
-    positions: _Block | None
+    values: storage.Block
+    positions: storage.Block | None
 
     def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
         view, launch, length, values, positions = self
@@ -180,9 +163,7 @@ def _next_pass(inputs: Sequence[Array], view: tuple[Shape, Shape], rule: _Rule, 
     width, length, along = _cut(inputs[0])
     shape = (*rows, chunks := -(-extent // length))
     kinds = (working, dtypes.named("int64")) if rule.positions else (result if chunks == 1 else working,)
-    outer, *inner = layout.dense_strides((chunks, *rows), 1)
-    strides = layout.dense_strides(shape, 1) if along else (*inner, outer)
-    blocks = [_Block.of(kind, shape, strides) for kind in kinds]
+    blocks = [storage.Block.of(kind, shape, None if along else (len(rows), *range(len(rows)))) for kind in kinds]
     outputs = tuple(block.allocate(inputs[0].device) for block in blocks)
     given = (outputs, inputs, rule, working.type, length)
     if width:
@@ -219,7 +200,7 @@ def _working_dtypes(name: str, dtype: DType) -> tuple[DType, DType]:
     return dtypes.named("float32") if dtype.kind in "fV" and dtype.itemsize == 2 else dtype, dtype
 
 
-_plans: dict[tuple[Any, ...], tuple[list[_Pass], Shape, Shape]] = {}
+_plans: BoundedCache[tuple[Any, ...], tuple[list[_Pass], Shape, Shape]] = BoundedCache(1024)
 """The passes for a call, and its result's shape and strides."""
 
 
@@ -266,9 +247,7 @@ def _first_time(key: tuple[Any, ...], x: Array, axis: Any, keepdims: bool) -> Ar
     last = arrays[-1]
     steps = dict(zip(order, layout.dense_strides(tuple(x._shape[k] for k in order), last.itemsize), strict=True))
     strides = tuple(steps.get(k, last.itemsize) for k in range(x.ndim) if keepdims or k not in axes)
-    if len(_plans) >= 1024:
-        _plans.clear()
-    _plans[key] = passes, shape, strides
+    _plans.put(key, (passes, shape, strides))
     return Array(last._buffer, last._dtype, shape, strides)
 
 

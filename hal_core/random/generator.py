@@ -198,7 +198,7 @@ class Generator:
             after = state.advanced(-(-size // (2 if itemsize == 8 else 4)))
             if not (self._vendor and self._vendor.fill(flat, distribution)):
                 fill = device.provider("hal_rng").fill
-                device._queue().run((flat._buffer,), fill, flat, distribution, parameters, state.key, state.counter)
+                device._queue().run((), (flat._buffer,), fill, flat, distribution, parameters, state.key, state.counter)
             if copy is not None:
                 copying.copy(copy, dense)
             self._state = after
@@ -214,7 +214,7 @@ class _Vendor:
         self.engine, self.token = engine, storage.allocate((), dtypes.named("uint8"), device)._buffer
 
     def fill(self, out: Array, distribution: str) -> bool:
-        return bool(out.device._queue().run((out._buffer, self.token), self.engine.fill, out, distribution))
+        return bool(out.device._queue().run((), (out._buffer, self.token), self.engine.fill, out, distribution))
 
 
 def resume(state: State, device: DeviceSpec = "cpu") -> Generator:

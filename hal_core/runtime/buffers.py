@@ -6,7 +6,7 @@ no Python code, and is freed when a pool is next looked at.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hal_core.plugin.providers import Handle, Kind
@@ -99,10 +99,22 @@ class Buffer:
 
     `queue` used it last, and is None once it is freed. `writer`'s faults may spoil it. `pool` is set while this object
     must give the memory back; otherwise `keeper` keeps the memory alive.
-    A `foreign` buffer is another library's memory, so it may overlap any other.
+    A `foreign` buffer is another library's memory, so it may overlap any other. `on_write` tells it of a write.
     """
 
-    __slots__ = ("device", "foreign", "handle", "keeper", "kind", "pool", "queue", "shelf", "size", "writer")
+    __slots__ = (
+        "device",
+        "foreign",
+        "handle",
+        "keeper",
+        "kind",
+        "on_write",
+        "pool",
+        "queue",
+        "shelf",
+        "size",
+        "writer",
+    )
 
     shelf: Stack[tuple[Handle, Queue]]
     """Where in `pool` its block goes back to."""
@@ -119,6 +131,7 @@ class Buffer:
         self.pool: Pool | None = None
         self.keeper = keeper
         self.foreign = False
+        self.on_write: Callable[[], object] | None = None
         if held:
             keeper.users += 1
         else:
@@ -128,7 +141,7 @@ class Buffer:
 
     def lend(self) -> object:
         """An object that keeps this memory valid for another library, even past `free`."""
-        with self.device._lock:
+        with self.device._queues.lock:
             if self.pool and self.queue:
                 (_SharedHolding if self.kind == "shared" else Holding)(self)
             return self.keeper
@@ -141,7 +154,7 @@ class Buffer:
         if queue is None:
             return
         if pool is None:
-            self.queue = self.keeper = None
+            self.queue = self.keeper = self.on_write = None
             if keeper is None:
                 return
             if keeper.__class__ is Holding:  # Not `type`, a call at which Ctrl-C could skip the count.

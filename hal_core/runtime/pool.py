@@ -87,7 +87,7 @@ class Pool:
         buffer.device, buffer.size, buffer.kind = self.device, size, kind
         buffer.pool, buffer.writer, buffer.foreign = self, (), False
         buffer.shelf = shelf = self.blocks[size, kind]
-        buffer.queue = buffer.keeper = None
+        buffer.queue = buffer.keeper = buffer.on_write = None
         if self.unsettled and not shelf:
             self._settle(queue)
         try:

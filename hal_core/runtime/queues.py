@@ -16,13 +16,13 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
-from hal_core.runtime import recording
+from hal_core.runtime import ordering, recording
 from hal_core.runtime.interrupts import resend, uninterrupted
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Queue:
             if other.final is not None:
                 streams.wait(self.handle, other.final)
                 return
-            event = streams.record(other.handle)
+            event = streams.mark(other.handle)
             try:
                 streams.wait(self.handle, event)
             finally:
@@ -117,11 +117,7 @@ class Queue:
             self.upstream = _of_interest((self.upstream | other.upstream | {other}) - {self})
 
     def adopt(self, buffer: Buffer) -> None:
-        """Order this queue after the buffer's last use, and make it the last.
-
-        Call it before queueing work on the buffer and again after: a thread that took the buffer in between did so
-        without seeing that work.
-        """
+        """Order this queue after the buffer's last use, and make it the last."""
         if buffer.queue is self:
             return
         with self.queues.lock:
@@ -141,25 +137,14 @@ class Queue:
             finally:
                 buffer.queue = last
 
-    def run(
-        self,
-        buffers: Iterable[Buffer],
-        operation: Callable[..., Any],
-        *arguments: Any,
-        derived: Iterable[Buffer] | None = None,
-    ) -> Any:
-        """Call a provider's `operation(*arguments, stream)` in order with the other uses of `buffers`.
+    def readopt(self, buffer: Buffer) -> None:
+        """Another thread took or freed the buffer while work on it was being queued here, and did not see that work."""
+        with self.queues.lock:
+            if buffer.queue is not None:
+                return self.adopt(buffer)
+        self.drain()
 
-        Those that it computes, by default all, are `derived`: whoever reads them must hear of this queue's faults.
-        """
-        for buffer in buffers:
-            self.adopt(buffer)
-        for buffer in buffers if derived is None else derived:
-            buffer.writer = self.unchecked
-        result = operation(*arguments, self.handle)
-        for buffer in buffers:
-            self.adopt(buffer)
-        return result
+    run = ordering.run
 
     def drain(self) -> None:
         """Wait for the work now queued, leaving its faults to be reported later."""
@@ -178,7 +163,7 @@ class Queue:
             if self.final is not None:
                 queues.streams.done(self.final, True)
                 return
-            event = queues.streams.record(self.handle)
+            event = queues.streams.mark(self.handle)
         try:
             queues.streams.done(event, True)
         finally:
@@ -258,7 +243,7 @@ class Owner:
         queues = queue.queues
         if queue is not queues.only and not finalizing() and queues.live():
             try:
-                queue.final = queues.streams.record(queue.handle)
+                queue.final = queues.streams.mark(queue.handle)
             except KeyboardInterrupt:
                 return resend()
             finally:
@@ -289,6 +274,8 @@ class Queues:
         self.open: list[Queue] = []
         self.loans: deque[tuple[object, Queue, Handle | None]] = deque()
         self.null: Queue | None = None
+        self.epoch: list[object] = []
+        """Held by each call that is using buffers. It keeps the memory that is freed meanwhile, and the next epoch."""
         self.in_transit = Queue(self, None)
         self.in_transit.closed = True
         self.only = None if streams else Queue(self, 0)
@@ -349,10 +336,18 @@ class Queues:
         for queue in list(self.open):
             if queue.retired and not queue.closed:
                 if queue.final is None and not queue.borrowed:  # Recording it failed in the finaliser.
-                    queue.final = self.streams.record(queue.handle)
+                    queue.final = self.streams.mark(queue.handle)
                 if queue.final is None or self.streams.done(queue.final, False):
                     self._close(queue)
         self.open = [queue for queue in self.open if queue.fault or not queue.closed]
+
+    def free(self, buffer: Buffer) -> None:
+        """Free a buffer. Its memory goes back once the calls that other threads are in have returned."""
+        with self.lock:
+            keeper = buffer.lend()
+            buffer.free()
+            ended, self.epoch = self.epoch, []
+            ended += keeper, self.epoch
 
     def hold(self, loan: Loan, queue: Queue) -> None:
         """Keep another library's memory from it until the work now on `queue` is done. Finalisers call this.
@@ -363,7 +358,7 @@ class Queues:
             return
         event = None
         try:
-            event = None if queue.retired else self.streams.record(queue.handle)
+            event = None if queue.retired else self.streams.mark(queue.handle)
             # A default stream, which is one with a thread, is ordered with the null stream already.
             unordered = loan.producer != queue.handle and (loan.producer or not queue.thread)
             if event is not None and loan.producer is not None and unordered:

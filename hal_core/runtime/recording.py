@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from hal_core.errors import DeviceMismatchError, UnsupportedError
+from hal_core.plugin.providers import Launch
 
 if TYPE_CHECKING:
-    from hal_core.plugin.providers import Launch
     from hal_core.runtime.buffers import Buffer
     from hal_core.runtime.device import Device
+
+Step = Launch | Callable[[], object]
+"""A kernel launch, or a function that repeats some other operation on the current stream."""
 
 
 @dataclass(eq=False)
 class Recording:
-    """Each step is a kernel launch, or a function that repeats some other operation on the current stream."""
+    """The steps of a capture, and the buffers that they use."""
 
     device: Device
-    steps: list[Launch | Callable[[], object]] = field(default_factory=list)
-    buffers: dict[Buffer, None] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    reads: dict[Buffer, None] = field(default_factory=dict)
+    writes: dict[Buffer, None] = field(default_factory=dict)
 
-    def add(self, device: Device, buffers: Sequence[Buffer], *steps: Launch | Callable[[], object]) -> None:
+    def add(self, device: Device, reads: Collection[Buffer], writes: Collection[Buffer], *steps: Step) -> None:
         if device is not self.device:
             raise DeviceMismatchError(f"work on {device} cannot be part of a capture on {self.device}: do it outside")
-        if any(buffer.queue is None for buffer in buffers):
+        if any(buffer.queue is None for buffer in (*reads, *writes)):
             raise ValueError(f"this array on {device} has been freed")
-        self.buffers.update(dict.fromkeys(buffers))
+        self.reads.update(dict.fromkeys(reads))
+        self.writes.update(dict.fromkeys(writes))
         self.steps += steps
 
 
