@@ -1,22 +1,27 @@
-"""Finds the syntax tree of a live Python function."""
+"""Finds the syntax tree of a live Python function.
+
+Files change under a running program, and dates and caches do not always show it, so no text is used without proof.
+"""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
+import importlib.util
+import io
 import linecache
-import os
 import threading
-import time
 import warnings
 import weakref
+from collections.abc import Iterator
 from types import CodeType, FunctionType
+from typing import Any
 
+from hal_core.compiler.frontend import proof
+from hal_core.compiler.frontend.proof import Definition
 from hal_core.errors import CompileError
 
-Definition = ast.FunctionDef | ast.Lambda
-
-_STARTED = time.time()
 _VERSIONS_KEPT = 8
 
 _parsing = threading.RLock()
@@ -25,80 +30,133 @@ _parsing = threading.RLock()
 _versions: dict[str, list[list[str]]] = {}
 """The lines that each file has been seen to have, the latest first. It may be edited or reloaded while we run."""
 
-_sources: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, Definition, list[str]]] = weakref.WeakKeyDictionary()
+_sources: dict[int, tuple[Definition, list[str]]] = {}
+"""By the `id` of each live code object, since equal ones may come from different files."""
 
 
 def snapshot(function: FunctionType) -> list[str]:
     """The lines of the function's file as they are now, which are kept in case it changes."""
-    file = function.__code__.co_filename
-    linecache.checkcache(file)
-    lines, known = linecache.getlines(file, function.__globals__), _versions.setdefault(file, [])
-    if lines not in known:
-        known[:] = [lines, *known[: _VERSIONS_KEPT - 1]]
-    return lines
+    return _snapshot(function.__code__.co_filename, function.__globals__)
 
 
 def definition(function: FunctionType) -> tuple[Definition, list[str]]:
     """The function's tree, and the lines of its file."""
     code = function.__code__
-    if function not in _sources or _sources[function][0] is not code:
-        with _parsing:
-            _sources[function] = code, *_search(function)
-    return _sources[function][1:]
+    if id(code) not in _sources:
+        with _parsing, warnings.catch_warnings(action="ignore"):  # Python gave the text's warnings on import.
+            found = _search(function)
+        weakref.finalize(code, _sources.pop, id(code), None)
+        _sources[id(code)] = found
+    return _sources[id(code)]
+
+
+def _snapshot(file: str, outer: dict[str, Any]) -> list[str]:
+    linecache.checkcache(file)  # For tracebacks and debuggers.
+    lines, known = _read(file, outer) or _cached(file, outer), _versions.setdefault(file, [])
+    if lines and lines not in known:
+        known[:] = [lines, *known[: _VERSIONS_KEPT - 1]]
+    return lines
+
+
+def _read(file: str, outer: dict[str, Any]) -> list[str]:
+    """The lines of a file on disk or in an archive, past every cache."""
+    with contextlib.suppress(Exception), open(file, "rb") as stream:
+        return _decoded(stream.read())
+    with contextlib.suppress(Exception):  # Each loader has its own errors, as does a half-written archive.
+        return _decoded(outer["__loader__"].get_data(file))
+    return []
+
+
+def _cached(file: str, outer: dict[str, Any]) -> list[str]:
+    """The lines that `linecache` has. Notebooks and doctests keep theirs nowhere else."""
+    with contextlib.suppress(Exception):  # It may ask the loader.
+        return linecache.getlines(file, outer)
+    return []
+
+
+@functools.lru_cache(maxsize=32)
+def _decoded(data: bytes) -> list[str]:
+    return io.StringIO(importlib.util.decode_source(data)).readlines()
+
+
+def _texts(function: FunctionType) -> Iterator[list[str]]:
+    """Each text that the function may have come from, the likeliest first."""
+    file, outer = function.__code__.co_filename, function.__globals__
+    yield snapshot(function)
+    yield from _versions[file][:]
+    yield _cached(file, outer)
+    if isinstance(home := outer.get("__file__"), str):  # IPython's autoreload compiles new functions as "<string>".
+        yield _snapshot(home, outer)
+        yield from _versions[home][:]
 
 
 def _search(function: FunctionType) -> tuple[Definition, list[str]]:
-    code, current = function.__code__, snapshot(function)
-    try:
-        edited = os.stat(code.co_filename).st_mtime >= _STARTED - 1
-    except OSError:
-        edited = False
-    rewritten = any(name.startswith("@py") for name in (*code.co_names, *code.co_varnames))  # By pytest.
-    for lines in (current, *_versions[code.co_filename]):
-        if (not edited or rewritten or code in _codes("".join(lines))) and (found := _find(code, lines)):
+    code = function.__code__
+    tried: list[list[str]] = []
+    for lines in _texts(function):
+        if lines not in tried:
+            if found := _in_place(function, lines):
+                return found, lines
+            tried.append(lines)
+    for lines in tried:
+        if found := _anywhere(function, lines):
             return found, lines
     why = (
-        "its file has changed since it was imported, so reload it"
-        if current
+        "its file has changed since it was imported, so reload it. If that does not help, delete the __pycache__ "
+        "beside it, or turn off any import hook that rewrites it"
+        if _versions[code.co_filename]
         else "define it in a file or a notebook cell that no %%magic wraps"
     )
     raise CompileError(f"cannot read the source of {function.__name__}(): {why}", code.co_filename, code.co_firstlineno)
 
 
-@functools.lru_cache(maxsize=32)
-def _codes(text: str) -> list[CodeType]:
-    """The code of every function that a file defines."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            codes = [compile(text, "", "exec", dont_inherit=True)]
-    except SyntaxError:
-        return []
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-    return codes
+def _in_place(function: FunctionType, lines: list[str]) -> Definition | None:
+    """The function's definition, if it is on the line where the code says that it is."""
+    code = function.__code__
+    if code.co_name != "<lambda>" and (block := _block(code, lines)) and proof.alone(function, block):
+        return block
+    text = "".join(lines)
+    nodes = [node for node in _definitions(text).get(code.co_name, []) if _line(node) == code.co_firstlineno]
+    for node in nodes:
+        if proof.alone(function, node):
+            return node
+    return nodes[0] if len(nodes) == 1 and proof.in_file(function, text) else None
+
+
+def _anywhere(function: FunctionType, lines: list[str]) -> Definition | None:
+    """The function's definition, if it has moved, or if IPython's autoreload compiled it from `ast.unparse`."""
+    for node in _definitions("".join(lines)).get(function.__code__.co_name, []):
+        if proof.alone(function, node):
+            return node
+        with contextlib.suppress(RecursionError):
+            printed: Any = ast.parse(ast.unparse(node)).body[0]  # Bytecode depends on where the lines break.
+            if proof.alone(function, printed.value if isinstance(node, ast.Lambda) else printed):
+                return node
+    return None
+
+
+def _line(node: Definition) -> int:
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
 
 
 @functools.lru_cache(maxsize=32)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    found: dict[tuple[str, int], list[Definition]] = {}
+def _definitions(text: str) -> dict[str, list[Definition]]:
+    found: dict[str, list[Definition]] = {}
     try:
         tree = ast.parse(text)
-    except SyntaxError:
+    except (SyntaxError, ValueError):
         return found
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            found.setdefault((node.name, min(n.lineno for n in [node, *node.decorator_list])), []).append(node)  # type: ignore[attr-defined]
-        elif isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
+        if isinstance(node, Definition):
+            found.setdefault(getattr(node, "name", "<lambda>"), []).append(node)
     return found
 
 
-@functools.lru_cache(maxsize=1024)
 def _parse_block(text: str, first: int) -> ast.FunctionDef | None:
     indented = text[:1].isspace()
     try:
         node = ast.parse("\n" * (first - 1 - indented) + "if 1:\n" * indented + text).body[0]
-    except (SyntaxError, IndexError):
+    except (SyntaxError, ValueError, IndexError):
         return None
     node = node.body[0] if isinstance(node, ast.If) else node
     return node if isinstance(node, ast.FunctionDef) else None
@@ -115,21 +173,3 @@ def _block(code: CodeType, lines: list[str]) -> ast.FunctionDef | None:
         end += 1
     node = _parse_block("".join(lines[first - 1 : end]), first)
     return node if node and node.name == code.co_name else None
-
-
-def _find(code: CodeType, lines: list[str]) -> Definition | None:
-    if code.co_name != "<lambda>" and (node := _block(code, lines)):
-        return node
-    candidates = _definitions("".join(lines)).get((code.co_name, code.co_firstlineno), [])
-    if len(candidates) > 1:  # Several lambdas on one line: take the innermost that spans all of the code.
-        spots = [(row, col) for row, _, col, end in code.co_positions() if row and col is not None and end]
-        candidates = [node for node in candidates if all(_within(node, spot) for spot in spots)] if spots else []
-    return candidates[-1] if candidates else None
-
-
-def _within(node: Definition, spot: tuple[int, int]) -> bool:
-    body = node.body
-    return isinstance(body, ast.expr) and (body.lineno, body.col_offset) <= spot <= (
-        body.end_lineno or 0,
-        body.end_col_offset or 0,
-    )
