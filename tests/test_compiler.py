@@ -11,6 +11,7 @@ from hal_core.compiler import ir, ops
 from hal_core.compiler.passes.affine import Comparison, Span
 from hal_core.compiler.passes.facts import Facts
 from hal_core.compiler.passes.simplify import simplify, substitute
+from hal_core.compiler.passes.speculate import hoist_checks
 from hal_core.plugin.codegen import host_source
 
 MEANINGS = {
@@ -37,8 +38,17 @@ def expression(rng, variables, depth):
             return var, lambda given: given[var]
         number = rng.choice([0, 1, -1, 2, 7, 16, 255, -(2**63), 2**63 - 1])
         return ops.integer(number), lambda given: number
-    name = rng.choice(list(MEANINGS))
+    name = rng.choice([*MEANINGS, "select"])
     (a, first), (b, second) = (expression(rng, variables, depth - 1) for _ in range(2))
+    if name == "select":
+        test, then, otherwise = rng.choice(["lt", "le"]), rng.choice(list(MEANINGS)), rng.choice(list(MEANINGS))
+        value = ops.select(ops.make(test, a, b), ops.make(then, a, b), ops.make(otherwise, b, a))
+
+        def meaning(given):
+            x, y = first(given), second(given)
+            return wrapped(MEANINGS[then](x, y) if getattr(operator, test)(x, y) else MEANINGS[otherwise](y, x))
+
+        return value, meaning
     return ops.make(name, a, b), lambda given: wrapped(MEANINGS[name](first(given), second(given)))
 
 
@@ -130,6 +140,49 @@ def test_a_stencil_gets_a_vector_loop_with_no_check_and_no_branch():
     loop = rest[: rest.index("\n" + head.rpartition("\n")[2] + "  }")]
     assert "_out[" in loop
     assert not any(word in loop for word in ("goto", "if (", "?", "hal_mod"))
+
+
+def clamped(v):
+    if v < 0:
+        v = 0
+    elif v > 255:
+        v = 255
+    return v
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda i, x, n: i,
+        lambda i, x, n: x[i] + n,
+        lambda i, x, n: max(x[i], n),
+        lambda i, x, n: np.clip(x[i], -n, n),
+        lambda i, x, n: x[i] if x[i] > 9 else n,
+        lambda i, x, n: min(abs(int(x[i]) - 300), 255),
+        lambda i, x, n: clamped(int(x[i]) * n),
+    ],
+)
+def test_overflow_checks_stay_out_of_vector_loops(function):
+    @hal.kernel
+    def apply(out, x, n):
+        out[hal.global_id()] = function(hal.global_id(), x, n)
+
+    x = hal.zeros(4, np.uint8, device="cpu")
+    assert "  HAL_SIMD\n" in apply.compile_for("cpu", "native", x, x, 1).source
+
+
+def test_a_carried_index_is_checked_before_its_loop():
+    @hal.kernel
+    def last_positive(out, x):
+        best = out[0]
+        for j in range(len(x)):
+            if x[j] > 0:
+                best = j
+        out[0] = best
+
+    body = simplify(program_of(last_positive, np.zeros(1, np.uint8), np.ones(4), ndrange=1).body)
+    loops = [stmt for stmt in ir.walk(hoist_checks(body).body) if stmt.op == "loop"]
+    assert [(loop.detail, checks(loop.blocks[0])) for loop in loops] == [(None, 0), ("rare", 1)]
 
 
 def test_generated_code_grows_in_step_with_the_kernel(sandbox):

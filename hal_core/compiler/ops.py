@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.compiler.ir import BOOL, F32, F64, I32, I64, U32, U64, Const, Op, Type, Value
+from hal_core.compiler.ir import BOOL, F32, F64, I32, I64, U32, U64, Const, Op, Type, Value, Var
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
@@ -334,6 +334,23 @@ def _divide(name: str, a: Value, b: Value) -> Value | None:
     return make("rem" if name == "mod" else "quot", a, b)
 
 
+def _given(condition: Value, value: Value, holds: bool) -> Value:
+    """A stand-in for `value` with the bounds that it has where an integer comparison holds, or where it does not."""
+    test = is_op(condition, "lt", "le")
+    if not test or not test.args[0].type.integral:
+        return value
+    (a, b), gap = test.args if holds else test.args[::-1], (test.name == "lt") == holds
+    narrowed = {a: (a.low, min(a.high, b.high - gap)), b: (max(b.low, a.low + gap), b.high)}
+
+    def visit(x: Value, depth: int) -> Value:
+        bounds = narrowed.get(x)
+        if not bounds and depth and isinstance(x, Op) and not x.wraps and x.name != "select":
+            bounds = _bounds(x.name, tuple(visit(arg, depth - 1) for arg in x.args))
+        return Var(x.type, "", bounds) if bounds else x
+
+    return visit(value, 2)
+
+
 def _bounds(name: str, args: tuple[Value, ...]) -> tuple[int, int] | None:
     """Bounds of the result as if nothing overflowed."""
     a, b = args[0], args[-1]
@@ -346,7 +363,8 @@ def _bounds(name: str, args: tuple[Value, ...]) -> tuple[int, int] | None:
     if name == "wrap":
         return min(a.low + b.low, 0), max(a.high, b.high - 1)
     if name == "select":
-        return min(args[1].low, b.low), max(args[1].high, b.high)
+        first, second = _given(a, args[1], True), _given(a, b, False)
+        return min(first.low, second.low), max(first.high, second.high)
     if name in ("add", "sub", "mul", "min", "max", "quot") or (
         name in ("shl", "shr") and 0 <= b.low <= b.high < a.type.bits
     ):

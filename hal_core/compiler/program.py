@@ -97,7 +97,9 @@ class Inlined:
     kinds: dict[ast.AST, Any] = field(default_factory=dict)
     """The kind of each expression whose value is known only at run time. That of `tree` is the kind it returns."""
     joins: dict[ast.AST, dict[str, Any]] = field(default_factory=dict)
-    """The kinds that variables take after each `if`, and on entering, repeating and leaving each loop."""
+    """The kinds that variables take after each `if` and each loop. Those that cannot be read again are left out."""
+    heads: dict[ast.AST, dict[str, Any]] = field(default_factory=dict)
+    """The same, at the start of each iteration of a loop."""
     calls: dict[ast.AST, Inlined] = field(default_factory=dict)
     """The Python function behind each call of one."""
 

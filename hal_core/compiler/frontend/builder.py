@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from hal_core.compiler import ir, ops
 from hal_core.compiler.branch import LARGEST_LOOSE, Branch
 from hal_core.compiler.frontend import values
-from hal_core.compiler.frontend.values import Number, Refusal
+from hal_core.compiler.frontend.values import Maybe, Number, Refusal
 from hal_core.compiler.ir import Op, Stmt, Value, Var
 from hal_core.compiler.program import Ids, Piece, Site
 from hal_core.compiler.report import MAX_FAULT_WORDS
@@ -88,19 +89,83 @@ class Builder:
                 raise Refusal(f"the message of an assert can hold at most {MAX_FAULT_WORDS} numbers")
             self.emit("check", (condition, *words), detail=site)
 
-    def choose(self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        """The value of whichever function the condition picks. Only that one's effects happen."""
+    def check_range(self, x: Any, kind: type, when: Value = ops.TRUE) -> None:
+        """Where `when` holds, fault unless the whole part of a real number is a value of an integer kind."""
+        (low, high), source = values.machine_type(kind).range, values.need_kind(x)
+        value, ending = values.convert(x, source).value, f" out of bounds for {values.dtype_of(kind)}"
+        if when is ops.FALSE or ops.is_undefined(value):
+            return
+        branch = Branch(when)
+        with self.into(self.body if when is ops.TRUE else branch.bodies[0]):
+            if value.type.integral:
+                low, high = max(low, value.type.range[0]), min(high, value.type.range[1])
+                tests = [ops.le(ops.const(value.type, low), value), ops.le(value, ops.const(value.type, high))]
+                if not isinstance(x, Number):  # A constant may have more than 64 bits.
+                    tests, x = [ops.const(ir.BOOL, low <= x <= values.machine_type(kind).range[1])], str(x)
+                self.check(ops.conjoin(tests), OverflowError, "Python integer ", x, ending)
+            else:
+                whole = ops.make("trunc", ops.cast(value, ir.F64 if value.type is ir.F64 else ir.F32))
+                self.check(ops.make("eq", whole, whole), ValueError, "cannot convert float NaN to integer")
+                tests = [ops.le(ops.const(whole.type, low), whole), ops.lt(whole, ops.const(whole.type, high + 1))]
+                self.check(ops.conjoin(tests), OverflowError, "float ", (x, "s"), ending)
+        branch.close(self.body)
+
+    def fit(self, x: Any, kind: Any, when: Value = ops.TRUE) -> Any:
+        """`x` in a kind, or a tuple of kinds, that the source does not ask for with a cast.
+
+        A Python int that does not fit is refused if it is a constant, and otherwise faults where `when` holds.
+        """
+        if isinstance(x, Maybe):
+            return Maybe(self.fit(x.value, kind, ops.conjoin([when, x.bound])), x.bound)
+        if isinstance(x, tuple) and isinstance(kind, tuple) and len(x) == len(kind):
+            return values.retuple(x, [self.fit(item, each, when) for item, each in zip(x, kind, strict=True)])
+        if not isinstance(kind, type) or values.kind_of(x) in (None, kind):
+            return x
+        if isinstance(x, Number) and x.kind is int and values.category(kind) in "iu":
+            self.check_range(x, kind, when)
+        return values.convert(x, kind)
+
+    def pick(self, options: Sequence[tuple[Value, Value, Any]]) -> Any:
+        """The value of the first option whose condition holds, or else of the last.
+
+        An option is its condition, one that holds exactly where it is picked, and its value.
+        """
+        kinds = values.common_kinds(*[values.kinds_of(x) for _, _, x in options])
+        *others, (_, result) = [(condition, self.fit(x, kinds, picked)) for condition, picked, x in options]
+        for condition, x in reversed(others):
+            result = self.pin(_joined(x, result, functools.partial(ops.select, condition)), floats=False)
+        return result
+
+    def choose(self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any] | None) -> Any:
+        """The value of whichever function the condition picks. Only that one's effects happen.
+
+        With no `otherwise`, the value may be used only where the condition holds.
+        """
         branch = Branch(condition)
         with self.into(branch.bodies[0]):
             a = then()
         with self.into(branch.bodies[1]):
-            b = otherwise()
-        try:
-            result = values.unify(a, b, branch.merge)
-        except Refusal as refusal:
-            raise Refusal(f"this value {refusal}" if str(refusal).startswith("is ") else str(refusal)) from None
+            b = otherwise() if otherwise else values.absent(a)
+        result = _joined(*self.fit_sides(branch, (a, b)), branch.merge)
         branch.close(self.body)
         return result
+
+    def fit_sides(
+        self, branch: Branch, pair: Sequence[Any], when: Sequence[Value] = (ops.TRUE,) * 2
+    ) -> tuple[Any, Any]:
+        """The values of a branch's two sides in their common kind, each converted on its own side."""
+        kinds, fitted = values.common_kinds(*map(values.kinds_of, pair)), []
+        for body, x, condition in zip(branch.bodies, pair, when, strict=True):
+            with self.into(body):
+                fitted.append(self.fit(x, kinds, condition))
+        return fitted[0], fitted[1]
+
+
+def _joined(a: Any, b: Any, merge: Callable[[Value, Value], Value]) -> Any:
+    try:
+        return values.unify(a, b, merge)
+    except Refusal as refusal:
+        raise Refusal(f"this value {refusal}" if str(refusal).startswith("is ") else str(refusal)) from None
 
 
 def _word(part: Value) -> Value:

@@ -221,12 +221,8 @@ class Expressions:
         at = memory.position(self.builder, key, ops.integer(len(x)), "a tuple")
         if is_constant(x) and (table := memory.table(x)):
             return Number(table[1], (self.builder.emit("load", (table[0], at), table[0].type.element),))
-        x = values.promote_all(x)
-        result = x[-1]
-        for k in reversed(range(len(x) - 1)):
-            pick = functools.partial(ops.select, ops.make("eq", at, ops.integer(k)))
-            result = self.builder.pin(values.unify(x[k], result, pick), floats=False)
-        return result
+        tests = [ops.make("eq", at, ops.integer(k)) for k in range(len(x))]
+        return self.builder.pick(list(zip(tests, tests, x, strict=True)))
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
         self.bind(node.target, self.evaluate(node.value))
@@ -256,9 +252,9 @@ class Expressions:
     def _not(self, x: Any) -> Any:
         return Number(bool, (ops.negate(truth(x)),)) if isinstance(x, Number | View) else not x
 
-    def _choose(self, x: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def _choose(self, x: Any, then: Callable[[], Any], otherwise: Callable[[], Any] | None) -> Any:
         if not isinstance(x, Number | View):
-            return then() if x else otherwise()
+            return then() if x else otherwise and otherwise()
         before = dict(self.env)
         result = self.builder.choose(truth(x), then, otherwise)
         if any(before.get(name) is not value for name, value in self.env.items()):
@@ -276,8 +272,22 @@ class Expressions:
         return self._short_circuit(isinstance(node.op, ast.And), [functools.partial(self.test, n) for n in node.values])
 
     def _boolop(self, node: ast.BoolOp) -> Any:
-        steps = [functools.partial(self.evaluate, value) for value in node.values]
-        return self._short_circuit(isinstance(node.op, ast.And), steps)
+        """Each operand is tested as it is, and only the one that decides takes the type of the whole."""
+        options: list[tuple[ir.Value, ir.Value, Any]] = []
+        going: Any = True
+        for operand in node.values:
+            x = self._choose(going, functools.partial(self.evaluate, operand), None)
+            stops: ir.Value = ops.TRUE
+            if operand is not node.values[-1]:
+                stops = ops.negate(truth(x)) if isinstance(node.op, ast.And) else truth(x)
+                if isinstance(x, Number) and x.value.type is ir.BOOL:
+                    x = Number(x.kind, (ops.const(ir.BOOL, isinstance(node.op, ast.Or)),))
+            if isinstance(x, Number) or stops is ops.TRUE:
+                options.append((stops, ops.conjoin([truth(going), stops]), x))
+                if not isinstance(x, Number):
+                    break
+                going = self.builder.pin(Number(bool, (ops.conjoin([truth(going), ops.negate(stops)]),)))
+        return self.builder.pick(options)
 
     def _short_circuit(self, go_on_if: bool, steps: Sequence[Callable[[], Any]]) -> Any:
         x = steps[0]()

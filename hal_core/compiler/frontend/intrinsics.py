@@ -185,7 +185,7 @@ def _construct(kind: type, builder: Builder, value: Any = 0, /) -> Any:
         return fold(kind, value)
     if category(need_kind(value)) == "c" and category(kind) not in "cb":
         raise Refusal(f"a complex number cannot become {kind.__name__}: take its .real or its abs()")
-    result = convert(value, kind, wrap=kind is int)
+    result = convert(value, kind, wrap=True)
     known = [ops.known(part) for part in result.parts]
     if not values.is_constant(value) or None in known:
         return result
@@ -225,6 +225,8 @@ def _ufunc(function: np.ufunc, builder: Builder, *operands: Any) -> Any:
     kind = values.result_kind(function, *map(need_kind, operands))
     if values.is_constant(operands):
         return fold(function, *operands)
+    if name == "ldexp" and need_kind(operands[0]) not in WEAK and need_kind(operands[1]) is int:
+        operands = (operands[0], builder.fit(operands[1], np.int32))
     return numbers.apply(builder, name, kind, *operands)
 
 
@@ -320,8 +322,14 @@ def _extreme(comparison: type, builder: Builder, first: Any, /, *others: Any) ->
     items = (first, *others) if others else first
     if not isinstance(items, tuple) or not items:
         raise Refusal("min() and max() in a kernel take several numbers or a tuple of them: loop over an array")
-    if len(items) > 2 and not values.is_constant(items):
-        items = values.promote_all(items)
+    if not values.is_constant(items):
+        kind = values.common_kinds(*map(need_kind, items))
+        ints = tuple(item for item in items if need_kind(item) is int)
+        if ints and category(kind) in "iu" and kind is not int:
+            typed = tuple(convert(item, kind) for item in items if need_kind(item) is not int)
+            return _extreme_with_int(comparison, builder, *[_extreme(comparison, builder, x) for x in (typed, ints)])
+        if len(items) > 2:
+            items = tuple(convert(item, kind) for item in items)
     best = items[0]
     for item in items[1:]:
         better = numbers.operate(builder, comparison, item, best)
@@ -334,15 +342,35 @@ def _extreme(comparison: type, builder: Builder, first: Any, /, *others: Any) ->
     return best
 
 
+def _extreme_with_int(comparison: type, builder: Builder, typed: Any, whole: Any) -> Any:
+    """Of a NumPy integer and a Python int. If the int lies past the dtype's range, it either never wins or always."""
+    kind = need_kind(typed)
+    low, high = values.machine_type(kind).range
+    if isinstance(whole, Number):
+        within = ops.make("min", whole.value, ops.integer(min(high, ir.I64.range[1])))
+        within = within if comparison is ast.Lt else ops.make("max", whole.value, ops.integer(low))
+        builder.check_range(Number(int, (within,)), kind)
+    else:
+        builder.check_range(min(whole, high) if comparison is ast.Lt else max(whole, low), kind)
+    wins = truth(numbers.operate(builder, comparison, whole, typed))
+    return values.unify(convert(whole, kind, wrap=True), typed, functools.partial(ops.select, wins))
+
+
 HANDLERS[min], HANDLERS[max] = functools.partial(_extreme, ast.Lt), functools.partial(_extreme, ast.Gt)
 
 
 @handles(np.clip)
 def _clip(builder: Builder, a: Any, low: Any, high: Any, /) -> Any:
-    if category(need_kind(a)) in "iu" and need_kind(low) is need_kind(high) is int and need_kind(a) is not int:
-        # Bounds past the type's own do nothing, so they are compared before they are cast.
-        return _extreme(ast.Lt, builder, _extreme(ast.Gt, builder, a, convert(low, int)), convert(high, int))
-    return _ufunc(np.minimum, builder, _ufunc(np.maximum, builder, a, low), high)
+    bounds = [need_kind(bound) for bound in (low, high) if bound is not None]
+    kind = values.common_kinds(values.dtype_of(need_kind(a)).type, *bounds)
+    a = _construct(kind, builder, a)
+    if category(kind) not in "iu":
+        a = a if low is None else _ufunc(np.maximum, builder, a, low)
+        return a if high is None else _ufunc(np.minimum, builder, a, high)
+    if values.kind_of(low) is int and high is not None:  # The upper bound wins, so the lower need not fit past it.
+        low = _extreme(ast.Lt, builder, low, high if need_kind(high) is int else values.machine_type(kind).range[1])
+    a = a if low is None else _extreme(ast.Gt, builder, convert(a, kind), low)
+    return a if high is None else _extreme(ast.Lt, builder, convert(a, kind), high)
 
 
 def _operator(node: type, builder: Builder, *operands: Any) -> Any:

@@ -101,12 +101,17 @@ def _read(element: View, parts: list[Value]) -> Number:
     return Number(kind, tuple(ops.cast(part, values.machine_type(kind)) for part in parts))
 
 
-def _written(element: View, x: Any) -> list[Value]:
+def _written(builder: Builder, element: View, x: Any, casts: bool = False) -> list[Value]:
+    """As in NumPy, a Python number must fit any integer array, and a NumPy number a signed one unless it `casts`."""
     if element.const:
         raise Refusal(f"{element.name} is hal.Const, so it cannot be written")
     if category(values.need_kind(x)) == "c" and element.dtype.kind not in "cb":
         raise Refusal(f"a complex number does not fit {describe(element)}: store its .real or its abs()")
-    return [ops.cast(part, stored_type(element.dtype)) for part in convert(x, element.dtype.type).parts]
+    kind, number = values.need_kind(x), convert(x, element.dtype.type)
+    must_fit = "iu" if kind in values.WEAK else "" if casts else "i"
+    if element.dtype.kind in must_fit and category(kind) != "b":
+        builder.check_range(x, element.dtype.type)
+    return [ops.cast(part, stored_type(element.dtype)) for part in number.parts]
 
 
 def load(builder: Builder, element: View) -> Number:
@@ -114,10 +119,10 @@ def load(builder: Builder, element: View) -> Number:
     return _read(element, [builder.emit("load", (element.pointer, offset), type) for offset in _offsets(element)])
 
 
-def store(builder: Builder, element: View, x: Any) -> None:
+def store(builder: Builder, element: View, x: Any, casts: bool) -> None:
     if element.shape:
         raise Refusal(f"this selects {describe(element)}, and a kernel assigns one element at a time: write a loop")
-    for offset, part in zip(_offsets(element), _written(element, x), strict=True):
+    for offset, part in zip(_offsets(element), _written(builder, element, x, casts), strict=True):
         builder.emit("store", (element.pointer, offset, part))
 
 
@@ -130,7 +135,7 @@ def atomic(builder: Builder, name: str, array: Any, index: Any, *operands: Any) 
     families = {"add": "iufc", "sub": "iufc", "and": "biu", "or": "biu", "xor": "biu"}.get(name, "biuf")
     if category(array.dtype.type) not in families:
         raise Refusal(f"atomic_{name} does not work on {array.dtype}")
-    columns = zip(_offsets(element), *[_written(element, x) for x in operands], strict=True)
+    columns = zip(_offsets(element), *[_written(builder, element, x) for x in operands], strict=True)
     type = stored_type(element.dtype)
     return _read(element, [builder.emit("atomic", (element.pointer, *column), type, name) for column in columns])
 
@@ -139,7 +144,8 @@ def table(items: tuple[Any, ...]) -> tuple[ir.Table, type] | None:
     """A long tuple of finite constants as an array, with its elements' kind. A short one is best left as selects."""
     if len(items) <= 8 or not all(map(values.kind_of, items)):
         return None
-    numbers = values.promote_all(items)
+    kind = values.common_kinds(*map(values.kind_of, items))
+    numbers = [convert(item, kind) for item in items]
     elements, type = tuple(number.value for number in numbers), numbers[0].value.type
     plain = category(numbers[0].kind) != "c" and type not in (ir.F16, ir.BF16)
     return (

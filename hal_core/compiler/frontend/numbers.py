@@ -116,7 +116,7 @@ def apply(builder: Builder, name: str, kind: type, *operands: Any) -> Number:
         first = values.need_kind(operands[0]) if name != "ldexp" else kind
         numbers = [convert(operands[0], _working(first)), *operands[1:]]
     else:
-        numbers = [convert(convert(x, kind), _working(kind)) for x in operands]
+        numbers = [convert(builder.fit(x, kind), _working(kind)) for x in operands]
     return builder.pin(convert(_compute(builder, name, numbers), kind, wrap=True), floats=False)  # type: ignore[no-any-return]
 
 
@@ -176,11 +176,29 @@ def _compare(builder: Builder, name: str, a: Any, b: Any) -> Value:
     first, second = values.need_kind(a), values.need_kind(b)
     if category(first) in "biu" and category(second) in "biu":
         return _compare_integers(_COMPARISONS[name], a, b)
+    if {first, second} == {int, float}:
+        return _compare_int_and_float(_COMPARISONS[name], a, b)
     kind = values.promote(first, second)
     x, y = (convert(convert(number, kind), _working(kind)) for number in (a, b))
     if category(kind) == "c":
         return truth(builder.inline(getattr(library, f"{name}_complex"), x, y))
     return ops.make(_COMPARISONS[name], x.value, y.value)
+
+
+def _compare_int_and_float(op: str, a: Any, b: Any) -> Value:
+    """Python compares its own ints and floats by their true values, though the int may round to the float."""
+    x, y = convert(a, float).value, convert(b, float).value
+    rounded, first = ops.make(op, x, y), values.kind_of(a) is int
+    whole, real = (a, y) if first else (b, x)
+    largest = max(-whole.value.low, whole.value.high) if isinstance(whole, Number) else abs(whole)
+    if largest <= 1 << 53 or (ops.known(real) is not None and abs(ops.known(real)) < 1 << 53):
+        return rounded
+    same = Number(int, (ops.cast(real, ir.I64),)) if isinstance(whole, Number) else int(float(whole))
+    tied = _compare_integers(op, *((whole, same) if first else (same, whole)))
+    if isinstance(whole, Number):  # The largest ints round to a float that is past them all.
+        past = ops.const(ir.BOOL, op == "ne" or (first and op != "eq"))
+        tied = ops.select(ops.lt(real, ops.const(ir.F64, 1 << 63)), tied, past)
+    return ops.select(ops.make("eq", x, y), tied, rounded)
 
 
 def _compare_integers(op: str, a: Any, b: Any) -> Value:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -18,6 +18,7 @@ from hal_core.compiler.branch import Branch
 from hal_core.compiler.frontend import intrinsics, memory, source, values
 from hal_core.compiler.frontend.builder import Builder, truth
 from hal_core.compiler.frontend.expressions import Expressions, NeedsFlag, unsupported
+from hal_core.compiler.frontend.liveness import Names, liveness
 from hal_core.compiler.frontend.values import Maybe, Number, Refusal, Unusable, View, describe
 from hal_core.compiler.ir import Block, Stmt, Value, Var
 from hal_core.compiler.program import Inlined
@@ -27,7 +28,8 @@ RETURNED, RESULT = "$returned", "$result"
 AGAIN, NEXT = "$again", "$next "  # Whether the loop goes on, and a prefix for what it carries.
 
 LIBRARY = "__hal_library__"
-"""A module with this global holds kernel code of ours: faults and errors in it are reported at the user's call."""
+"""A module with this global holds kernel code of ours. Faults and errors in it are reported at the user's call, and
+its stores cast NumPy's numbers, as the `out=` of a ufunc does."""
 
 Env = dict[str, Any]
 
@@ -44,10 +46,17 @@ def _dead(env: Env) -> bool:
 class _Loop:
     """`head` has the form of each carried variable. A jump that does not fit it widens it, for another trace."""
 
+    node: ast.For | ast.While
     names: list[str]
     head: Env
+    last: Value
+    """Whether the range ends with this iteration."""
     widened: Env = dataclasses.field(default_factory=dict)
     breaks: bool = False
+
+
+class _MixedResults(Exception):
+    """A function returns several kinds, so it must be traced again with each `return` given their common one."""
 
 
 def inline(builder: Builder, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -76,24 +85,31 @@ def trace_call(
     given = {name: builder.pin(x, name) for name, x in bound.arguments.items()}
     place, flagged, start = builder.place, set[str](), len(builder.body)
     builder.frames.append(function)
+    returns = None
     while True:
-        tracer = Statements(builder, Inlined(function, tree), lines, library, flagged)
+        tracer = Statements(builder, Inlined(function, tree), lines, library, flagged, returns)
         depth = len(builder.frames)
         try:
             result = tracer.run(given)
             break
         except NeedsFlag as needed:
             flagged.add(needed.args[0])
-            del builder.body[start:], builder.frames[depth:]
+        except _MixedResults as mixed:
+            returns = mixed.args[0]
+        del builder.body[start:], builder.frames[depth:]
     builder.frames.pop()
     builder.place = place
     return result, tracer.record
 
 
 class Statements(Expressions):
-    def __init__(self, builder: Builder, record: Inlined, lines: list[str], library: bool, flagged: set[str]) -> None:
+    def __init__(
+        self, builder: Builder, record: Inlined, lines: list[str], library: bool, flagged: set[str], returns: Any
+    ) -> None:
         super().__init__(builder, record, lines, library)
-        self.flagged = flagged
+        self.flagged, self.returns = flagged, returns
+        self.live = liveness(record.tree)
+        self.returned: dict[ast.Return, Any] = {}
         self.loops: list[_Loop] = []
 
     def inline(self, node: ast.Call, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -106,6 +122,9 @@ class Statements(Expressions):
         if isinstance(tree, ast.Lambda):
             return self.evaluate(tree.body)
         self.block([*tree.body, ast.copy_location(ast.Return(None), tree)])
+        if self.returns is None and len(set(self.returned.values())) > 1:
+            if (kinds := values.common_kinds(*self.returned.values())) is not None:
+                raise _MixedResults(kinds)
         result = self.env.get(RESULT)
         if isinstance(result, Unusable):
             self.locate(tree)
@@ -124,31 +143,35 @@ class Statements(Expressions):
                     self.branch(live, (going, nodes[k:]), (stopped, ()))
                 return
             if node is None:
-                return self.jump(ops.TRUE)
+                return self._continue_statement(None)
             self.locate(node)
             method = getattr(self, f"_{type(node).__name__.lower()}_statement", None)
             if method is None:
                 raise unsupported(node)
             method(node)
 
-    def branch(self, condition: Value, *sides: tuple[Env, Sequence[ast.stmt | None]]) -> list[str]:
-        """Trace two paths and join their variables. Returns the names that differed."""
-        branch, ends = Branch(condition), []
+    def branch(
+        self, condition: Value, *sides: tuple[Env, Sequence[ast.stmt | None]], live: Names | None = None
+    ) -> list[str]:
+        """Trace two paths and join their variables, or only those that are `live`. Returns the names that differed."""
+        branch, ends, place = Branch(condition), [], self.builder.place
         for body, (env, nodes) in zip(branch.bodies, sides, strict=True):
             self.env = dict(env)
             with self.builder.into(body):
                 self.block(nodes)
             ends.append(self.env)
-        self.env, changed = {}, []
+        self.env, changed, self.builder.place = {}, [], place
         for name in ends[0] | ends[1]:
             if name in ends[0] and name in ends[1] and ends[0][name] is ends[1][name]:
                 self.env[name] = ends[0][name]
                 continue
-            if name[0] != "$" and _dead(ends[0]) and _dead(ends[1]):
+            if name[0] != "$" and (all(map(_dead, ends)) or (live is not None and name not in live)):
                 continue
             present = ends[0][name] if name in ends[0] else ends[1][name]
             pair = [end[name] if name in end else self._missing(name, present, _dead(end)) for end in ends]
             try:
+                if name[0] != "$":
+                    pair[:] = self.builder.fit_sides(branch, pair, [end[LIVE].value for end in ends])
                 self.env[name] = values.unify(pair[0], pair[1], branch.merge)
             except Refusal as refusal:
                 self.env[name] = Unusable(str(refusal))
@@ -164,9 +187,6 @@ class Statements(Expressions):
             return like if isinstance(like, Unusable) else Unusable()
         return Maybe(values.absent(like.value if isinstance(like, Maybe) else like), ops.FALSE)
 
-    def _note_join(self, node: ast.AST, env: Env, names: Sequence[str]) -> None:
-        self.record.joins[node] = {name: values.kinds_of(env[name]) for name in names if name[0] != "$" and name in env}
-
     def bind(self, target: ast.expr, x: Any) -> None:
         if isinstance(target, ast.Name):
             if isinstance(x, intrinsics.Text):
@@ -181,7 +201,7 @@ class Statements(Expressions):
             for each, item in zip(target.elts, items, strict=True):
                 self.bind(each, item)
         else:
-            memory.store(self.builder, self._element(target), x)
+            memory.store(self.builder, self._element(target), x, self.library)
 
     def _element(self, target: ast.expr) -> View:
         array = self.evaluate(target.value) if isinstance(target, ast.Subscript) else None
@@ -212,7 +232,7 @@ class Statements(Expressions):
             element = self._element(node.target)
             old = element if element.shape else memory.load(self.builder, element)
             result = self.binary(node.op, old, self.evaluate(node.value))
-            memory.store(self.builder, element, result)
+            memory.store(self.builder, element, result, self.library)
         if not values.is_constant(result):
             self.record.kinds[node] = values.kinds_of(result)
 
@@ -230,36 +250,46 @@ class Statements(Expressions):
         condition = self.test(node.test)
         if not isinstance(condition, Number):
             return self.block(node.body if condition else node.orelse)
-        changed = self.branch(condition.value, (self.env, node.body), (self.env, node.orelse))
-        self._note_join(node, self.env, changed)
+        sides = (self.env, node.body), (self.env, node.orelse)
+        changed = self.branch(condition.value, *sides, live=self.live.after.get(node))
+        self.record.joins[node] = _kinds(self.env, changed)
 
     def _return_statement(self, node: ast.Return) -> None:
         result = self.evaluate(node.value) if node.value else None
         if len(self.builder.frames) == 1 and self.builder.entry and result is not None:
             raise Refusal("a kernel returns nothing: write its results to an array")
-        self.env |= {RESULT: self.builder.pin(result), RETURNED: _flag(ops.TRUE)}
-        self.jump(ops.FALSE)
+        self.returned[node] = values.kinds_of(result)
+        self.env |= {RESULT: self.builder.pin(self.builder.fit(result, self.returns)), RETURNED: _flag(ops.TRUE)}
+        self.jump(ops.FALSE, {})
 
     def _break_statement(self, node: ast.Break) -> None:
         self.loops[-1].breaks = True
-        self.jump(ops.FALSE)
+        self.jump(ops.FALSE, dict.fromkeys(self.live.after[self.loops[-1].node], ops.TRUE))
 
-    def _continue_statement(self, node: ast.Continue) -> None:
-        self.jump(ops.TRUE)
+    def _continue_statement(self, node: ast.Continue | None) -> None:
+        self.jump(ops.TRUE, self._live_at_head(self.loops[-1].node, self.loops[-1].last))
 
-    def jump(self, again: Value) -> None:
-        """End this path: hand the innermost loop, if there is one, what it carries."""
+    def _live_at_head(self, node: ast.For | ast.While, over: Value) -> dict[str, Value]:
+        """The names that may be read from a loop's head on, each with when. `over` says that the range has run out."""
+        after = self.live.after[node] if isinstance(node, ast.For) else Names()
+        return dict.fromkeys(after, over) | dict.fromkeys(self.live.inside[node], ops.TRUE)
+
+    def jump(self, again: Value, live: dict[str, Value]) -> None:
+        """End this path: hand the innermost loop, if there is one, what it carries and may be read."""
         env = self.env
         self.env = {name: x for name, x in env.items() if name[0] == "$"} | {LIVE: _flag(ops.FALSE)}
         if not self.loops:
             return
         loop = self.loops[-1]
         self.env[AGAIN] = _flag(again)
+        self.locate(loop.node)
         for name in loop.names:
-            if name in env:
-                self._carry(loop, name, env[name])
+            if name in env and (name in live or name[0] == "$"):
+                self._carry(loop, name, env[name], live.get(name, ops.FALSE))
+            elif not isinstance(loop.head.get(name, Unusable()), Unusable) and name[0] != "$":
+                self.env[NEXT + name] = loop.head[name]
 
-    def _carry(self, loop: _Loop, name: str, x: Any) -> None:
+    def _carry(self, loop: _Loop, name: str, x: Any, read: Value) -> None:
         if name not in loop.head:
             if name == RESULT or name in self.flagged:
                 loop.widened.setdefault(name, self._missing(name, values.at_run_time(x), False))
@@ -267,8 +297,8 @@ class Statements(Expressions):
         head = loop.head[name]
         if isinstance(head, Unusable):
             return
-
         try:
+            x = self.builder.fit(x, values.common_kinds(values.kinds_of(head), values.kinds_of(x)), read)
             self.env[NEXT + name] = fitted = values.unify(head, x, lambda old, new: new)
             if _form(fitted) != _form(head):
                 loop.widened[name] = values.unify(loop.widened.get(name, head), x, lambda old, new: old)
@@ -315,13 +345,15 @@ class Statements(Expressions):
             raise Refusal("a loop in a kernel cannot have an else: set a flag before the break")
         inside = [each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Return)]
         names = [each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
+        names = [name for name in names if name in self.live.inside[node] | self.live.after[node]]
         names += [RETURNED, RESULT] if any(isinstance(each, ast.Return) for each in inside) else []
         names = list(dict.fromkeys(names))
         before = self.env
         initial = {name: values.at_run_time(before[name]) for name in names if name in before}
         for _ in range(64):
-            loop = _Loop(names, {name: _parameters(name, x) for name, x in initial.items()})
             index = Var(ir.I64, "index", (start.low, max(start.low, stop.high - 1)))
+            head = {name: _parameters(name, x) for name, x in initial.items()}
+            loop = _Loop(node, names, head, ops.le(stop, ops.add(index, ops.ONE)))
             self.env = {name: x for name, x in before.items() if not name.startswith(NEXT) and name != AGAIN}
             self.env |= loop.head | {RETURNED: _flag(ops.FALSE)}
             self.loops.append(loop)
@@ -336,16 +368,18 @@ class Statements(Expressions):
             for name, wider in loop.widened.items():
                 if name in initial and not isinstance(wider, Unusable):
                     wider = values.unify(initial[name], wider, lambda first, _: first)
-                    _refuse_narrow(name, before.get(name), wider)
-                    if name in before and name != RESULT:
-                        values.unify(
-                            before[name], wider, lambda first, _: first
-                        )  # Refuses a constant that does not fit.
                 initial[name] = wider
         else:
             raise Refusal("the types of the variables in this loop never settle")
+        live = self._live_at_head(node, ops.le(stop, start))
+        for name, form in initial.items():
+            if name in live and name in before and not isinstance(form, Unusable):
+                _refuse_narrow(name, before[name], form)
+                first = self.builder.fit(before[name], values.kinds_of(form), live[name])
+                initial[name] = values.unify(first, form, lambda first, _: first)
         self._close_loop(loop, initial, before, (start, stop), index, statements)
-        self._note_join(node, initial, list(initial))
+        self.record.heads[node] = _kinds(initial, self.live.inside[node])
+        self.record.joins[node] = _kinds(initial, self.live.after[node])
 
     def _close_loop(
         self, loop: _Loop, initial: Env, before: Env, bounds: tuple[Value, Value], index: Var, body: list[Stmt]
@@ -364,7 +398,7 @@ class Statements(Expressions):
         self.builder.body.append(Stmt("loop", (*bounds, *firsts), tuple(finals), (block,)))
         self.env = before | {name: Unusable() for name in loop.names if name[0] != "$"} | results
         if bounds[1] is ops.FOREVER and not loop.breaks:
-            self.jump(ops.FALSE)
+            self.jump(ops.FALSE, {})
         elif RETURNED in results:  # Leave as a `return` here would.
             returned = results[RETURNED].value
             self.branch(
@@ -374,11 +408,15 @@ class Statements(Expressions):
             )
 
     def _leave_statement(self, node: ast.stmt) -> None:
-        self.jump(ops.FALSE)
+        self.jump(ops.FALSE, {})
 
 
 class Leave(ast.stmt):
     """The rest of a `return` that has left an inner loop."""
+
+
+def _kinds(env: Env, names: Container[str]) -> dict[str, Any]:
+    return {name: values.kinds_of(x) for name, x in env.items() if name[0] != "$" and name in names}
 
 
 def _variables(leaves: list[Value]) -> list[Var]:

@@ -185,12 +185,11 @@ def promote(a: type, b: type) -> type:
     return result_kind(np.add, a, b)
 
 
-def promote_all(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Numbers in their common kind, so that none passes through a narrower one. Other things stay as they are."""
-    if not all(map(kind_of, items)):
-        return items
-    kind = functools.reduce(promote, map(need_kind, items))
-    return tuple(convert(item, kind) for item in items)
+def common_kinds(*kinds: Any) -> Any:
+    """The kind, or the tuple of them, that holds each of several results of `kinds_of`. None where there is none."""
+    if all(isinstance(each, tuple) and len(each) == len(kinds[0]) for each in kinds):
+        return tuple(common_kinds(*column) for column in zip(*kinds, strict=True))
+    return functools.reduce(promote, kinds) if all(isinstance(each, type) for each in kinds) else None
 
 
 def same_constant(a: Any, b: Any) -> bool:
@@ -205,7 +204,10 @@ def same_constant(a: Any, b: Any) -> bool:
 
 
 def unify(a: Any, b: Any, merge: Callable[[Value, Value], Value]) -> Any:
-    """One value for two paths. `merge` makes each run-time leaf, in a fixed order, from the two paths' leaves."""
+    """One value for two paths. `merge` makes each run-time leaf, in a fixed order, from the two paths' leaves.
+
+    A run-time Python int wraps here, so one that can be read afterwards goes through `Builder.fit` first.
+    """
     if isinstance(a, Unusable) or isinstance(b, Unusable):
         raise Refusal((a if isinstance(a, Unusable) else b).reason)
     if isinstance(a, Maybe) or isinstance(b, Maybe):

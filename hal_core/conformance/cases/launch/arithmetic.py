@@ -108,19 +108,23 @@ def complex_division_and_abs_do_not_overflow_early(device: hal.Device) -> None:
 
 
 @case(dtypes=ALL)
-def a_store_casts_to_every_dtype(device: hal.Device, dtype: Any) -> None:
+def an_unchecked_store_casts_to_every_dtype(device: hal.Device, dtype: Any) -> None:
     targets = [named(name) for name in ALL if device.supports(can.FLOAT64) or name not in ("float64", "complex128")]
     columns = [np.resize(castable(dtype, target), 24) for target in targets]
     reals = tuple(target.kind not in "bc" for target in targets)
 
-    def each(values: Any, real: Any) -> Any:
-        first = values[0].real if real[0] else values[0]
-        return (first, *each(values[1:], real[1:])) if len(values) > 1 else (first,)
+    @hal.kernel(checked=False)
+    def convert(outputs: Any, inputs: Any, real: hal.Static) -> None:
+        each(outputs, inputs, real, hal.global_id())
 
-    def unchanged(*values: Any) -> Any:
-        return each(values, reals)
+    def each(outputs: Any, inputs: Any, real: Any, i: int) -> None:
+        if outputs:
+            outputs[0][i] = inputs[0][i].real if real[0] else inputs[0][i]
+            each(outputs[1:], inputs[1:], real[1:], i)
 
-    for got, column in zip(on_device(unchanged, targets, *columns), columns, strict=True):
+    outputs = tuple(hal.empty(24, target) for target in targets)
+    convert(outputs, tuple(map(hal.array, columns)), reals, ndrange=24)
+    for got, column in zip(outputs, columns, strict=True):
         equal(got, cast(column, got.dtype), f"{dtype} as {got.dtype}", [column])
 
 

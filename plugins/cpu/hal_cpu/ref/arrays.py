@@ -15,7 +15,7 @@ from hal_core.plugin.codegen import Site
 from hal_cpu.ref import races
 from hal_cpu.ref.faults import Fault, Race, Suspicion, mention
 from hal_cpu.ref.memory import Allocation, Region
-from hal_cpu.ref.numbers import cast
+from hal_cpu.ref.numbers import is_python, stored
 from hal_cpu.ref.races import ATOMIC, READ, WRITE, History
 
 if TYPE_CHECKING:
@@ -167,24 +167,34 @@ class View:
         found = self.load(key, site)
         return found.load((), site) if isinstance(found, View) else found
 
-    def store(self, key: Any, site: Site, value: Any) -> None:
+    def store(self, key: Any, site: Site, value: Any, casts: bool) -> None:
         at = self._element(key)
+        value = self._converted(value, casts)
         self._touch(at, key, site, WRITE, False)
-        kind = self.dtype.type
-        self.flat[at] = value if type(value) is kind else cast(value, kind)
+        self.flat[at] = value
+
+    def _converted(self, x: Any, casts: bool = False) -> Any:
+        """`x` in this array's dtype. If it `casts`, only a Python number must fit."""
+        if type(x) is self.dtype.type:
+            return x
+        return stored(x, self.dtype.type, self.scheduler.program.checked and (is_python(x) or not casts))
 
     def update(self, key: Any, site: Site, combine: Callable[..., Any], reads: bool, *operands: Any) -> Any:
         """An atomic: replace the element with `combine(old, *operands)`, and return the old value."""
         at = self._element(key)
+        operands = tuple(map(self._converted, operands))
         self._touch(at, key, site, ATOMIC, reads)
         old = self.flat[at]
-        self.flat[at] = new = combine(old, *[cast(x, self.dtype.type) for x in operands])
+        self.flat[at] = new = combine(old, *operands)
         self.scheduler.after_atomic(changed=bool(new != old))
         return old
 
 
+@dataclass(frozen=True)
 class Target:
     """`TARGET[view, key, site] = value` stores wherever Python allows a target, in Python's order of evaluation."""
 
+    casts: bool
+
     def __setitem__(self, where: tuple[View, Any, Site], value: Any) -> None:
-        where[0].store(where[1], where[2], value)
+        where[0].store(where[1], where[2], value, self.casts)

@@ -135,18 +135,18 @@ class Call(dict[Any, Function]):
         checked, kind = self.scheduler.program.checked, self.kind
         if found := numbers.library(checked).get(function):
             return found
+        if isinstance(function, type) and issubclass(function, np.generic):
+            return lambda value=0: numbers.cast(value, function)
         if kind is None:
             return function
         if function in (min, max):
-            return lambda *items: numbers.join(function(*items), kind)
+            return lambda *items: numbers.join(function(*items), kind, checked)
         if function in (hal.fma, getattr(math, "fma", None)):
             return functools.partial(numbers.fma, kind)
         if function is hal.bitcast:
             return numbers.bitcast
         if isinstance(function, np.ufunc):
             return numbers.ufunc(function, checked)
-        if isinstance(function, type) and issubclass(function, np.generic):
-            return lambda value: numbers.cast(value, function)
         found = numbers.operators(checked).get(function, function)
         if function in (pow, operator.pow) and kind is float:  # An int to a constant, negative power.
             return lambda base, exp: found(float(base), exp)

@@ -88,7 +88,8 @@ class _Rewriter:
         outer = record.function.__globals__
         self.file = record.function.__code__.co_filename
         self.lines = linecache.getlines(self.file, outer)
-        self.caller = caller if "__hal_library__" in outer else None
+        self.library = "__hal_library__" in outer
+        self.caller = caller if self.library else None
         modules = {name: x for name, x in outer.items() if isinstance(x, ModuleType)}  # For the debugger's prompt.
         self.globals = {**modules, **record.names, "__name__": outer.get("__name__"), LOCATE: self.site}
 
@@ -140,7 +141,8 @@ class _Rewriter:
         return new
 
     def joined(self, value: ast.expr, kind: Any) -> ast.expr:
-        return value if kind is None else self.call(numbers.join, value, self.constant(kind))
+        checked = ast.Constant(self.scheduler.program.checked)
+        return value if kind is None else self.call(numbers.join, value, self.constant(kind), checked)
 
     # Expressions
 
@@ -184,7 +186,9 @@ class _Rewriter:
         return node in self.kinds and self.kinds[node] is None
 
     def target(self, array: ast.expr, key: ast.expr, site: ast.expr) -> ast.expr:
-        return ast.Subscript(self.constant(Target()), ast.Tuple([array, key, site], ast.Load()), ast.Store())
+        return ast.Subscript(
+            self.constant(Target(self.library)), ast.Tuple([array, key, site], ast.Load()), ast.Store()
+        )
 
     def _subscript(self, node: ast.Subscript) -> ast.expr:
         if self.is_array(node.value):
@@ -244,14 +248,14 @@ class _Rewriter:
     def _nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
         return ast.Pass()  # As above, and it would not compile.
 
-    def joins(self, node: ast.stmt, leaving_out: Iterable[str] = ()) -> list[ast.stmt]:
-        """Statements that give each variable the kind that it has where the paths of `node` meet."""
-        kinds = self.record.joins.get(node, {})
+    def joins(self, node: ast.stmt, head: bool = False) -> list[ast.stmt]:
+        """Statements that give each variable the kind that it has after `node`, or at the `head` of that loop."""
+        kinds = (self.record.heads if head else self.record.joins).get(node, {})
         skip = ast.ExceptHandler(self.constant(UnboundLocalError), None, [ast.Pass()])
         return [
             _at(node, ast.Try([_assign(name, self.joined(_read(name), kind))], [skip], [], []))
             for name, kind in kinds.items()
-            if kind is not None and name not in leaving_out
+            if kind is not None
         ]
 
     def _if(self, node: ast.If) -> list[ast.stmt]:
@@ -259,12 +263,13 @@ class _Rewriter:
 
     def _for(self, node: ast.For) -> list[ast.stmt]:
         new = self.copy(node)
-        new.body[:0] = self.joins(node, [each.id for each in ast.walk(node.target) if isinstance(each, ast.Name)])
+        new.body[:0] = self.joins(node, head=True)
         return self.loop(node, new)
 
     def _while(self, node: ast.While) -> list[ast.stmt]:
         leave = ast.If(ast.UnaryOp(ast.Not(), self.rewrite(node.test)), [ast.Break()], [])
-        return self.loop(node, ast.While(ast.Constant(True), [*self.joins(node), leave, *self.block(node.body)], []))
+        body = [*self.joins(node, head=True), leave, *self.block(node.body)]
+        return self.loop(node, ast.While(ast.Constant(True), body, []))
 
     def loop(self, node: ast.stmt, new: ast.For | ast.While) -> list[ast.stmt]:
         """Count the rounds of a loop that holds a barrier: the items of a group must reach it in the same one."""

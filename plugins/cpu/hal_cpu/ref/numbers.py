@@ -45,15 +45,29 @@ def cast(x: Any, kind: Any) -> Any:
     return np.array(float(x) if isinstance(x, int) and not -_HALF <= x < 2 * _HALF else x).astype(kind)[()]
 
 
-def join(x: Any, kind: Any) -> Any:
+def stored(x: Any, kind: Any, checked: bool) -> Any:
+    """`x` as an array of `kind` holds it once it is assigned. If it is `checked`, NumPy says whether it may be."""
+    if not checked or kind not in _BOUNDS:
+        return cast(x, kind)
+    cell = np.empty(1, kind)
+    try:
+        cell[0] = x
+    except OverflowError:
+        what = f"Python integer {int(x)}" if isinstance(x, _WHOLE) else f"float {x!s}"
+        raise Fault(OverflowError, f"{what} out of bounds for {cell.dtype}") from None
+    except ValueError as error:
+        raise Fault(ValueError, str(error)) from None
+    return cell[0]
+
+
+def join(x: Any, kind: Any, checked: bool) -> Any:
     """`x` in the kind, or tuple of kinds, that it has where paths meet."""
     if type(x) is kind or kind is None:
         return x
     if isinstance(kind, tuple):
-        items = map(join, x, kind)
-        return tuple.__new__(type(x), items)
+        return tuple.__new__(type(x), [join(item, each, checked) for item, each in zip(x, kind, strict=True)])
     is_enum = kind is int and isinstance(x, int) and not isinstance(x, bool)
-    return x if is_enum else cast(x, kind)
+    return x if is_enum else stored(x, kind, checked)
 
 
 def _fit(operands: tuple[Any, ...]) -> list[Any]:
@@ -67,13 +81,18 @@ def _on_numpy(function: Function, *operands: Any) -> Any:
     return function(*[np.int64(wrap(x)) if isinstance(x, int) else np.array(x)[()] for x in operands]).item()
 
 
-def total(function: Function) -> Function:
-    """`function`, wrapping where it would overflow, and giving infinity or NaN where it would raise."""
+def total(function: Function, checked: bool) -> Function:
+    """`function`, with Python's numbers held to 64 bits, and giving infinity or NaN where they would raise.
+
+    Where NumPy refuses a Python int, that is a fault if it is `checked`, and otherwise the int wraps.
+    """
 
     def apply(*operands: Any) -> Any:
         try:
             result = function(*operands)
-        except (OverflowError, ZeroDivisionError):
+        except (OverflowError, ZeroDivisionError) as error:
+            if checked and not all(map(is_python, operands)):
+                raise Fault(OverflowError, str(error)) from None
             if any(isinstance(x, np.integer | np.bool_) for x in operands):
                 return function(*_fit(operands))
             return _on_numpy(function, *operands)
@@ -82,15 +101,15 @@ def total(function: Function) -> Function:
     return apply
 
 
-def at_64_bits(function: Function) -> Function:
+def at_64_bits(function: Function, checked: bool) -> Function:
     """`total`, for an operator on which Python's numbers part ways with NumPy's without raising."""
-    mixed = total(function)
+    mixed = total(function, checked)
     return lambda a, b: _on_numpy(function, a, b) if is_python(a) and is_python(b) else mixed(a, b)
 
 
 def dividing(function: Function, checked: bool) -> Function:
     """`total`, with a fault for an integer divisor of zero."""
-    divide = total(function)
+    divide = total(function, checked)
 
     def apply(a: Any, b: Any) -> Any:
         result = divide(a, b)
@@ -178,7 +197,17 @@ def checked_range(*bounds: Any) -> range:
 def ufunc(function: Function, checked: bool) -> Function:
     if function in (np.floor_divide, np.remainder, np.fmod):
         return dividing(function, checked)
-    return raising(total(function)) if function is np.power else total(function)
+    return raising(total(function, checked)) if function is np.power else total(function, checked)
+
+
+def _clip(checked: bool, x: Any, low: Any, high: Any) -> Any:
+    """NumPy's, except that integers compare by their true values, so that only the result must fit."""
+    kind = np.result_type(np.array(x), *[bound for bound in (low, high) if bound is not None]).type
+    if kind not in _BOUNDS:
+        x = cast(x, kind) if low is None else np.maximum(cast(x, kind), low)
+        return x if high is None else np.minimum(x, high)
+    x = int(x) if low is None else max(int(x), int(low))
+    return stored(x if high is None else min(x, int(high)), kind, checked)
 
 
 def _true_divide(a: Any, b: Any) -> Any:
@@ -189,12 +218,12 @@ def _true_divide(a: Any, b: Any) -> Any:
 def operators(checked: bool) -> dict[Function, Function]:
     """The run-time form of each operator and builtin that departs from Python's."""
     plain = "add sub mul and_ or_ xor neg pos invert abs".split()
-    table = {function: total(function) for function in (abs, *[getattr(operator, name) for name in plain])}
+    table = {function: total(function, checked) for function in (abs, *[getattr(operator, name) for name in plain])}
     table |= {function: dividing(function, checked) for function in (operator.floordiv, operator.mod)}
-    table |= {function: at_64_bits(function) for function in (operator.lshift, operator.rshift)}
-    table |= dict.fromkeys((pow, operator.pow), raising(at_64_bits(operator.pow)))
+    table |= {function: at_64_bits(function, checked) for function in (operator.lshift, operator.rshift)}
+    table |= dict.fromkeys((pow, operator.pow), raising(at_64_bits(operator.pow, checked)))
     return table | {
-        operator.truediv: total(_true_divide),
+        operator.truediv: total(_true_divide, checked),
         divmod: lambda a, b: (table[operator.floordiv](a, b), table[operator.mod](a, b)),
         round: rounded,
         int: lambda x: cast(x, int),
@@ -213,17 +242,10 @@ def library(checked: bool) -> dict[Function, Function]:
     for name in "floor ceil trunc fmod gcd lcm".split():
         table[getattr(math, name)] = like_ufunc(ufunc(getattr(np, name), checked), whole=True)
     table |= {function: special(function) for function in (math.erf, math.erfc, math.gamma, math.lgamma)}
-    log, divide, ldexp = like_ufunc(np.log), total(operator.truediv), like_ufunc(np.ldexp, whole=True)
-    lower, upper = total(np.maximum), total(np.minimum)
-
-    def clip(x: Any, low: Any, high: Any) -> Any:
-        if isinstance(x, np.integer) and type(low) is type(high) is int:  # Bounds past the dtype do nothing.
-            low, high = max(low, np.iinfo(x.dtype).min), min(high, np.iinfo(x.dtype).max)
-        return upper(lower(x, low), high)
-
+    log, divide, ldexp = like_ufunc(np.log), total(operator.truediv, checked), like_ufunc(np.ldexp, whole=True)
     return table | {
         math.log: lambda x, base=None: log(x) if base is None else divide(log(x), log(base)),
         math.ldexp: lambda x, n: ldexp(x, max(-9999, min(9999, n)) if is_python(n) else n),
-        np.clip: clip,
+        np.clip: functools.partial(_clip, checked),
         range: checked_range,
     }
