@@ -82,7 +82,7 @@ class TestMeaning:
             (lambda a, b: type(math.floor(a)) is float, 2.5, 0, np.True_),
             (lambda a, b: math.sqrt(a) * b, 2.0, np.float32(3), np.float64(np.float32(2**0.5) * np.float32(3))),
             (lambda a, b: math.gamma(a) - math.gamma(b), 0.0, 4, np.float64(np.inf)),
-            (lambda a, b: np.uint8(a) + int(b), -1, -2.9, np.int64(253)),
+            (lambda a, b: int(np.uint8(a)) + int(b), -1, -2.9, np.int64(253)),
             (lambda a, b: round(a, 1) + round(b), ml_dtypes.bfloat16(2.52), 2.5, np.float64(4.5)),
             (lambda a, b: np.uint8(a), 257, 0, np.uint8(1)),
             (lambda a, b: (a if b else np.float32(0)) * 1, 0.1, True, np.float64(np.float32(0.1))),
@@ -115,9 +115,8 @@ class TestMeaning:
                 b = np.int16(0)
             while yes:
                 out[3] = c + c
-                c = np.int16(0)
-                break
-            out[0], out[1], out[2] = a + a, b + b, either(yes) * 2
+                c, yes = np.int16(0), False
+            out[0], out[1], out[2] = a + a, b + b, either(none == 0) * 2
 
         out = zeros(4)
         joins(out, True, 0)
@@ -186,7 +185,8 @@ class TestFaults:
             (lambda x, a: hal.atomic_add(x, a, 1), np.uint8(7), IndexError),
             (lambda x, a: hal.group_broadcast(1, a), 1, IndexError),
             (lambda x, a: 1 // a, 0, ZeroDivisionError),
-            (lambda x, a: np.uint8(x[0]) % a, 256, ZeroDivisionError),
+            (lambda x, a: np.uint8(x[0]) % np.uint8(a), 256, ZeroDivisionError),
+            (lambda x, a: np.uint8(x[0]) % a, 256, OverflowError),
             (lambda x, a: np.fmod(x[0], a), 0, ZeroDivisionError),
             (lambda x, a: 2**a, -1, ValueError),
             (lambda x, a: x[0] ** a, -1, ValueError),

@@ -22,14 +22,12 @@ class Branch:
         """The value after the branch that is `a` on its first side and `b` on its second."""
         if self._inner is None:
             self._inner = {var for body in self.bodies for stmt in body for var in stmt.results}
+        chosen = ops.select(self.condition, a, b)
         if self._inner.isdisjoint(a.free) and self._inner.isdisjoint(b.free):
-            chosen = ops.select(self.condition, a, b)
             costly = a.type.kind == "f" and (isinstance(a, Op) or isinstance(b, Op))
             if chosen is a or chosen is b or (chosen.size <= LARGEST_LOOSE and not costly):
                 return chosen
-        live = [value for value in (a, b) if not ops.is_undefined(value)] or [a]
-        bounds = min(value.low for value in live), max(value.high for value in live)
-        result = self._merged.setdefault((a, b), Var(a.type, "", bounds))
+        result = self._merged.setdefault((a, b), Var(a.type, "", (chosen.low, chosen.high)))
         if a.type is BOOL and self.condition.size < LARGEST_LOOSE // 2:
             # Keep the condition in sight, so that `if i < n and x[i]:` still tells its body that i < n.
             return ops.select(self.condition, *[result if ops.known(side) is None else side for side in (a, b)])
