@@ -7,6 +7,7 @@ from hal_core.arrays.array import Array
 from hal_core.arrays.copying import copy
 from hal_core.arrays.creation import array, asarray, device_of, empty, from_dlpack, full, ones, zeros
 from hal_core.arrays.mirrored import Mirrored
+from hal_core.arrays.operations import OPERATIONS as _OPERATIONS
 from hal_core.errors import (
     BackendError,
     CompileError,
@@ -151,6 +152,12 @@ __all__ = [
     "valid",
     "zeros",
 ]
+
+_OPERATIONS.provide("hal_core.arrays.exporting", "capsule", "dlpack_device", "interface")
+_OPERATIONS.provide("hal_core.arrays.pickling", "reduce", "deep_copy")
+_OPERATIONS.provide(
+    "hal_core.portable.comparisons", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "contains"
+)
 
 if TYPE_CHECKING:
     from hal_core import blas as blas

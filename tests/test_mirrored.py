@@ -168,12 +168,12 @@ def test_an_element_acts_as_its_number(m):
     assert m[2] == 2 and not m[2] != 2 and m[2] == m[::2][1] and two == m[2] and np.float32(2) == m[2]
     assert m[1] < 2 and m[2] <= two and 4 > m[3] and m[3] >= m[2] and 3 in m and f"{m[1]:.1f}" == "1.0"
     assert float(m[hal.blas.iamax(m, hal.Mirrored(0, "ref"))]) == 3
-    assert m == m and m != m[:] and m in {m} and f"{m}" == repr(m)
+    assert m in {m} and m[:] not in {m} and f"{m}" == repr(m)
 
 
 @pytest.mark.parametrize(
     ("words", "use"),
-    [("compared with numbers", lambda m: m == 0), ("unsized", lambda m: list(m[0])), ("index", lambda m: range(m[0]))],
+    [("unsized", lambda m: list(m[0])), ("index", lambda m: range(m[0]))],
 )
 def test_what_an_array_refuses_a_mirror_refuses(m, words, use):
     with pytest.raises(TypeError, match=words):

@@ -6,14 +6,14 @@ import functools
 import math
 import struct
 from collections.abc import Iterator
-from copy import deepcopy
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays import layout
 from hal_core.arrays.layout import Shape
+from hal_core.arrays.operations import OPERATIONS
 from hal_core.arrays.scalars import NumberLike
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin.providers import Handle, Kind
@@ -232,34 +232,27 @@ class Array(NumberLike):
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        from hal_core.arrays import exporting
-
-        return exporting.capsule(self, stream, max_version, dl_device, copy)
+        return OPERATIONS["capsule"](self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from hal_core.arrays import exporting
-
-        return exporting.dlpack_device(self.device)
+        found: tuple[int, int] = OPERATIONS["dlpack_device"](self.device)
+        return found
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        from hal_core.arrays import exporting
-
-        return exporting.interface(self)
+        described: dict[str, Any] = OPERATIONS["interface"](self)
+        return described
 
     def __copy__(self) -> Array:
         return self.copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Array:
-        base = self._base
-        if base is None or not base.contiguous:
-            return self.copy()
-        return deepcopy(base, memo)._view(self._shape, self._strides, self._offset - base._offset, self._dtype)
+        copied: Array = OPERATIONS["deep_copy"](self, memo)
+        return copied
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        from hal_core.arrays import pickling
-
-        return pickling.reduce(self, int(protocol))
+    def __reduce__(self) -> tuple[Any, ...]:
+        reduced: tuple[Any, ...] = OPERATIONS["reduce"](self)
+        return reduced
 
     def __repr__(self) -> str:
         state = "" if self._buffer.queue else ", freed"

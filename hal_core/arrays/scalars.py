@@ -1,19 +1,16 @@
-"""How an array with one element, such as a sum, stands for its number. Reading it waits for its device."""
+"""What arrays and mirrors share: their comparisons, and how one with a single element stands for its number."""
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from hal_core.arrays.operations import OPERATIONS
 from hal_core.dtypes import DType, HostArray
 
 
 class NumberLike:
-    """Conversions and comparisons. Arrays have no other operators."""
+    """A conversion to a number waits for the device. A comparison does not, and gives a bool array there."""
 
     __slots__ = ()
     __array_ufunc__ = None
@@ -33,6 +30,10 @@ class NumberLike:
         return self.numpy().item()
 
     def __bool__(self) -> bool:
+        if math.prod(self.shape) != 1:
+            raise ValueError(
+                f"an array of shape {self.shape} is neither true nor false: use .numpy().all() or .numpy().any()"
+            )
         return bool(self.item())
 
     def __int__(self) -> int:
@@ -52,29 +53,25 @@ class NumberLike:
     def __format__(self, spec: str) -> str:
         return format(self.item() if spec else str(self), spec)
 
-    def _compare(self, test: Callable[[Any, Any], Any], other: Any) -> Any:
-        if isinstance(other, NumberLike):
-            return NotImplemented if self.shape or other.shape else test(self.numpy()[()], other.numpy()[()])
-        if not isinstance(other, int | float | complex | np.generic | np.ndarray):
-            return NotImplemented
-        if self.shape:
-            what = f"a hal.{type(self).__name__} of shape {self.shape}"
-            raise TypeError(f"{what} cannot be compared with numbers: call .numpy() first")
-        return test(self.numpy()[()], other)
-
     def __eq__(self, other: object) -> Any:
-        return self._compare(operator.eq, other)
+        return OPERATIONS["equal"](self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return OPERATIONS["not_equal"](self, other)
 
     def __lt__(self, other: Any) -> Any:
-        return self._compare(operator.lt, other)
+        return OPERATIONS["less"](self, other)
 
     def __le__(self, other: Any) -> Any:
-        return self._compare(operator.le, other)
+        return OPERATIONS["less_equal"](self, other)
 
     def __gt__(self, other: Any) -> Any:
-        return self._compare(operator.gt, other)
+        return OPERATIONS["greater"](self, other)
 
     def __ge__(self, other: Any) -> Any:
-        return self._compare(operator.ge, other)
+        return OPERATIONS["greater_equal"](self, other)
+
+    def __contains__(self, value: object) -> bool:
+        return bool(OPERATIONS["contains"](self, value))
 
     __hash__ = object.__hash__

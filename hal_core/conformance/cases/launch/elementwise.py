@@ -1,6 +1,7 @@
 """`@hal.elementwise` functions and `hal.sigmoid` broadcast, promote and overlap as NumPy's ufuncs do."""
 
 import enum
+import operator
 from typing import Any
 
 import numpy as np
@@ -203,3 +204,36 @@ def a_result_lies_as_its_inputs_do(device: hal.Device) -> None:
         identical(mixed, host)
     for result, expected in zip(_split(x, row), (host // ramp(3), host > ramp(3)), strict=True):
         identical(result, expected)
+
+
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+
+
+@case(dtypes=("int8", "float32", "complex64"))
+def arrays_compare_element_by_element(device: hal.Device, dtype: DType) -> None:
+    a = edges(dtype)
+    x = hal.array(a)
+    for test in _COMPARISONS:
+        result = test(x, x[::-1, None])
+        assert result.device is device, f"{test.__name__} gave a result on {result.device}"
+        with np.errstate(all="ignore"):
+            identical(result, test(a, a[::-1, None]), test.__name__)
+
+
+@case()
+def integers_compare_exactly_whatever_their_range(device: hal.Device) -> None:
+    a, b = edges(np.dtype(np.uint64)), edges(np.dtype(np.int64))[:, None]
+    identical(hal.array(a) > hal.array(b), a > b)
+    for number in (-1, 2**64 - 1, 2**64):
+        identical(hal.array(a) == number, a == number, f"== {number}")
+        identical(number > hal.array(a), number > a, f"{number} >")
+
+
+@case()
+def a_comparison_replays_in_a_graph(device: hal.Device) -> None:
+    x = hal.zeros(3, np.float32)
+    with hal.capture(device) as graph:
+        positive = x > 0
+    x[1] = 2
+    graph.replay()
+    equal(positive, [False, True, False])

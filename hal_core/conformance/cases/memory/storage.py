@@ -1,5 +1,6 @@
 """Making arrays, filling them, and reading them back."""
 
+import copy
 import pickle
 from typing import Any
 
@@ -158,6 +159,18 @@ def a_pickle_loads_on_the_cpu_with_its_views(device: hal.Device) -> None:
     assert whole.device is hal.device("cpu")
     column.fill(0)
     equal(whole, ramp(3, 4) * [1, 0, 1, 1])
+
+
+@case()
+def deep_copies_of_views_hold_their_own_elements_and_stay_tied(device: hal.Device) -> None:
+    x = hal.empty((300, 300), np.int32)  # The rest of it is never written.
+    x[:4, 1:3] = ramp(4, 2)
+    before = device.memory_stats().in_use
+    top, column = copy.deepcopy((x[:2, 1:3], x[3::-1, 2]))
+    assert top.device is device and device.memory_stats().in_use - before <= 256
+    top.fill(0)
+    equal(column, [8, 6, 0, 0])
+    equal(x[:4, 1:3], ramp(4, 2))
 
 
 @case()
