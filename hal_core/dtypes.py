@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hal_core.runtime.forking import unforked
+
 DType: TypeAlias = "np.dtype[Any]"
 HostArray: TypeAlias = "np.ndarray[Any, Any]"
 
@@ -24,7 +26,8 @@ NAMES = (
 def named(name: str) -> DType:
     """The one dtype object that stands for `name`, so that dtypes compare by identity."""
     if name == "bfloat16":
-        importlib.import_module("ml_dtypes")  # It teaches NumPy the name. It is slow, and few programs need it.
+        with unforked():
+            importlib.import_module("ml_dtypes")  # It teaches NumPy the name. It is slow, and few programs need it.
     dtype: DType = np.dtype(name)
     return dtype
 

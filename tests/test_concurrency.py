@@ -152,3 +152,69 @@ def test_ctrl_c_in_a_streams_finaliser_reaches_the_program_once(sandbox):
         del hal.device("ref").streams.record
     """
     assert sandbox.run(script) == "arrived"
+
+
+FORK_DURING_A_KERNEL = """
+    import os, signal, sys, threading
+    from hal_core.runtime import forking
+
+    @hal.kernel(ndrange=2, group=2)
+    def twice(x):
+        hal.barrier()
+        if hal.local_id() == 0:
+            print("in the kernel")
+        x[hal.local_id()] *= 2
+
+    class Stop:
+        def write(self, text):
+            entered.set()
+            resume.wait()
+
+    entered, resume, x = threading.Event(), threading.Event(), hal.ones(2, device="ref")
+    sys.stdout, thread = Stop(), threading.Thread(target=lambda: (twice(x), x.numpy()))
+    thread.start()
+    entered.wait()
+    {before}
+    if not (child := os.fork()):
+        signal.alarm(60)
+        sys.stdout = sys.__stdout__
+        {in_child}
+        twice(y := hal.ones(2, device="ref"))
+        os._exit(int(y.numpy().sum()))
+    resume.set()
+    thread.join()
+    sys.stdout = sys.__stdout__
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 4 and x.numpy().tolist() == [2, 2]
+"""
+
+
+def test_a_fork_waits_for_another_threads_kernel_on_ref(sandbox):
+    before = "os.register_at_fork(before=resume.set)"
+    sandbox.run(FORK_DURING_A_KERNEL.format(before=before, in_child="assert x.numpy().tolist() == [2, 2]"))
+
+
+def test_a_kernel_on_ref_that_outlasts_that_wait_is_a_fault_in_the_child(sandbox):
+    in_child = 'with raises(hal.KernelError, "when this process forked"): x.numpy()'
+    sandbox.run(FORK_DURING_A_KERNEL.format(before="forking._PATIENCE = 0", in_child=in_child))
+
+
+def test_a_child_keeps_the_locks_of_the_forking_thread_and_no_others(sandbox):
+    sandbox.run("""
+        import os, signal, threading
+        from hal_core.plugin import ForkSafeLock
+
+        ours, theirs = ForkSafeLock(), ForkSafeLock()
+        holder = threading.Thread(target=theirs.__enter__)
+        holder.start()
+        holder.join()
+        with ours:
+            if child := os.fork():
+                os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            signal.alarm(60)
+            with theirs:
+                rival = threading.Thread(target=ours.__enter__)
+                rival.start()
+                rival.join(0.05)
+                assert rival.is_alive()
+        rival.join()
+    """)

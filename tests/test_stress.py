@@ -21,7 +21,7 @@ from .stress import ROOT, SCENARIOS
 
 RUNS = {
     "cpu": SCENARIOS,
-    "ref": ("threads", "interrupts", "exhaustion", "growth"),
+    "ref": ("threads", "interrupts", "exhaustion", "growth", "forks"),
     "rocm": ("threads", "interrupts", "exhaustion", "growth", "exits"),
 }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -21,6 +20,7 @@ from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall
 from hal_core.portable.blas import PortableBlas, rivals_a_library
 from hal_core.portable.outputs import check_distinct
+from hal_core.runtime.forking import cached_property, unforked
 
 View: TypeAlias = tuple[Shape, Shape, int]
 """A shape, strides in bytes, and the offset of the first element."""
@@ -88,7 +88,7 @@ class Plan:
             return self.routine.reduces and len(view[0]) > 1
         return not columns.takes(view[0], self._in_elements(view[1]))
 
-    @functools.cached_property
+    @cached_property
     def _call(self) -> BlasCall:
         routine, views = self.routine, self._views
         shapes, strides = tuple(view[0] for view in views), tuple(self._in_elements(view[1]) for view in views)
@@ -96,26 +96,27 @@ class Plan:
             routine.name, self.operand_dtype, shapes, strides, columns.column_major(routine, shapes, strides)
         )
 
-    @functools.cached_property
+    @cached_property
     def _provided(self) -> Callable[..., None] | None:
         provider = self.device.provider("hal_blas")
         return None if type(provider) is PortableBlas else provider.prepare(self._call)
 
-    @functools.cached_property
+    @cached_property
     def run(self) -> Callable[..., None]:
         """The provider's function of the stream, scalars and arrays, for a call with nothing empty or `copied`."""
         return self._on_views(self._provided) if self._provided else self.kernels
 
-    @functools.cached_property
+    @cached_property
     def kernels(self) -> Callable[..., None]:
         """The same function, from the portable kernels."""
         return self._on_views(PortableBlas(self.device.info).prepare(self._call))
 
-    @functools.cached_property
+    @cached_property
     def records_kernels(self) -> bool:
         """Whether a capture takes `kernels` for `run`. Those join a GPU's graph, which a library's call cuts in two."""
         if self.device.info.wave_size > 1 and rivals_a_library(self._call):
-            from hal_core.gpu.blas import VendorBlas
+            with unforked():
+                from hal_core.gpu.blas import VendorBlas
 
             if type(self.device.provider("hal_blas")) is VendorBlas:  # A wrapper or a replacement sees every call.
                 return True

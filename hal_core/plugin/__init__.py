@@ -29,6 +29,7 @@ from hal_core.plugin.providers import (
     Streams,
 )
 from hal_core.plugin.transport import Agent, Link, MemoryPool, PointerInfo, Transport
+from hal_core.runtime.forking import ForkSafeLock, after_fork, before_fork, unforked
 from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.native import Library, open_library
 
@@ -44,6 +45,7 @@ __all__ = [
     "Dialect",
     "Engine",
     "Executable",
+    "ForkSafeLock",
     "Handle",
     "Kind",
     "Launch",
@@ -58,11 +60,14 @@ __all__ = [
     "Rng",
     "Streams",
     "Transport",
+    "after_fork",
     "assign_host",
+    "before_fork",
     "capabilities",
     "hookimpl",
     "host_address",
     "open_library",
+    "unforked",
     "uninterrupted",
     "view_host",
 ]

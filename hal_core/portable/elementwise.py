@@ -22,6 +22,7 @@ from hal_core.language import Static, global_index
 from hal_core.portable import elementwise_fastpath
 from hal_core.portable.outputs import check_apart, check_distinct
 from hal_core.runtime.device import Device
+from hal_core.runtime.forking import unforked
 from hal_core.runtime.queues import Queue
 from hal_core.runtime.selection import target
 
@@ -228,6 +229,7 @@ class Elementwise(Generic[Result]):
             check_distinct(self.__name__, "out", x.shape, x.strides, x.itemsize)
         return operand(x)
 
+    @unforked()
     def _plan(self, outputs: list[Array], inputs: list[Any]) -> _Plan:
         """Check a call, and prepare its launch."""
         from hal_core.compiler.frontend.trace import result_dtypes

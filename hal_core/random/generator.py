@@ -22,6 +22,7 @@ from hal_core.portable.outputs import check_distinct
 from hal_core.random.state import State, integer, unsigned
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
+from hal_core.runtime.forking import unforked
 from hal_core.runtime.selection import DeviceSpec, target
 
 if TYPE_CHECKING:
@@ -110,7 +111,8 @@ class Generator:
 
     def reserve(self, n: int) -> tuple[Key, np.uint64]:
         """A key and the first of `n` counters, for `hal.philox(key, counter + i)`. The stream moves past them."""
-        from hal_core.portable.philox import Key
+        with unforked():
+            from hal_core.portable.philox import Key
 
         count = unsigned(n, "the number of counters")
         recording.refuse("a reservation of random counters")

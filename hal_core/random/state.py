@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from hal_core.runtime.forking import unforked
+
 STREAM_BITS = 56
 _NEW_KEYS = 0xFF << STREAM_BITS
 """No retry counts this high, so no draw reads the blocks that new keys come from."""
@@ -68,7 +70,8 @@ class State:
         return State(self.new_key(index)) if stream >> STREAM_BITS else State(self.key, stream)
 
     def new_key(self, index: int) -> int:
-        from hal_core.portable.philox import Key, philox
+        with unforked():
+            from hal_core.portable.philox import Key, philox
 
         low, high, _, _ = philox(Key(self.key, _NEW_KEYS | self.stream), index)
         return int(high) << 32 | int(low)

@@ -7,18 +7,15 @@ the caller works through the list itself, so helpers only ever make it faster.
 from __future__ import annotations
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from hal_core.runtime.forking import after_fork, before_fork
 from hal_core.runtime.lockfree import take
 
 T = TypeVar("T")
-
-_calls: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
-_threads: list[threading.Thread] = []
 
 
 class _Job(Generic[T]):
@@ -57,6 +54,31 @@ class _Job(Generic[T]):
             raise interrupt
 
 
+class _Crew:
+    """The threads, and the queue that they serve."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.calls: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
+        self.threads: list[threading.Thread] = []
+
+    def dismiss(self) -> None:
+        """Python warns of a fork with threads alive. A busy one may need a lock that the forking thread holds."""
+        calls, threads = self.calls, self.threads
+        self.forget()
+        for _ in threads:
+            calls.put(None)
+        for thread in threads:
+            thread.join(0.05)
+
+
+_crew = _Crew()
+before_fork(_crew.dismiss)
+after_fork(_crew.forget)
+
+
 def _serve(calls: queue.SimpleQueue[_Job[Any] | None]) -> None:
     while job := calls.get():
         job.help()
@@ -67,7 +89,7 @@ def run(action: Callable[[T], None], tasks: Sequence[T], threads: int) -> None:
     if len(tasks) == 1:
         return action(tasks[0])
     job, helpers = _Job(action, tasks), min(len(tasks), threads) - 1
-    calls, crew = _calls, _threads
+    calls, crew = _crew.calls, _crew.threads
     try:
         with contextlib.suppress(RuntimeError):  # No thread can start at exit, or past the system's limit.
             while len(crew) < helpers:
@@ -85,21 +107,3 @@ def run(action: Callable[[T], None], tasks: Sequence[T], threads: int) -> None:
             raise job.errors[0]
         finally:
             job.errors.clear()  # The error's traceback holds the job, and so the caller's arrays.
-
-
-def _forget() -> None:
-    global _calls, _threads
-    _calls, _threads = queue.SimpleQueue(), []
-
-
-def _dismiss() -> None:
-    """Python warns of a fork with threads alive. One that is busy may need a lock that the forking thread holds."""
-    calls, threads = _calls, _threads
-    _forget()
-    for _ in threads:
-        calls.put(None)
-    for thread in threads:
-        thread.join(0.05)
-
-
-os.register_at_fork(before=_dismiss, after_in_child=_forget)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -11,7 +10,7 @@ from hal_core.errors import DeviceUnavailableError, UnsupportedError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Backend, DeviceInfo, Launcher, Memory, Streams
 from hal_core.plugin.transport import Transport
-from hal_core.runtime.forking import unforked
+from hal_core.runtime.forking import ForkSafeLock, after_fork, unforked
 from hal_core.runtime.pool import MemoryStats, Pool
 from hal_core.runtime.queues import Queue, Queues
 
@@ -29,11 +28,12 @@ class Device:
         self._backend = backend
         self._ask = ask
         self._providers: dict[str, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._host = capabilities.HOST_MEMORY in info.capabilities
         self._queues = Queues(self, backend.streams(index))
         self._queue: Callable[[], Queue] = self._queues.current
         self._pool = Pool(self)
+        after_fork(self._forked)
 
     def supports(self, name: str) -> bool:
         """Whether the device declares a capability from `hal_core.plugin.capabilities`."""
@@ -112,8 +112,7 @@ class Device:
         return transport
 
     def _forked(self) -> None:
-        """In a forked child: drop locks that other threads held, and close a runtime that cannot follow."""
-        self._lock = threading.RLock()
+        """In a forked child: close a runtime that cannot follow."""
         lost = None
         if not self._backend.survives_fork:
             lost = DeviceUnavailableError(

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
 from hal_core.runtime import ordering, recording
+from hal_core.runtime.forking import ForkSafeLock
 from hal_core.runtime.interrupts import resend, uninterrupted
 
 if TYPE_CHECKING:
@@ -99,6 +100,9 @@ class Queue:
     def follow(self, other: Queue) -> None:
         """Hold later work here until the work now on `other` is done."""
         streams = self.queues.streams
+        if other is self.queues.in_transit:  # A fork cut another thread's `adopt` short, so any queue may be the last.
+            for queue in [queue for queue in self.queues.open if queue is not self]:
+                self.follow(queue)
         with self.queues.lock:
             if other.closed or other.gone:
                 return
@@ -267,7 +271,7 @@ class Queues:
     def __init__(self, device: Device, streams: Streams | None) -> None:
         self.device = device
         self.streams = streams or Immediate()
-        self.lock = threading.RLock()
+        self.lock = ForkSafeLock()
         self.lost: Exception | None = None
         self.entered: ContextVar[tuple[Any, Any] | None] = ContextVar(f"hal_stream_{device}", default=None)
         self.local = threading.local()
@@ -428,8 +432,8 @@ class Queues:
             each.clear()
 
     def forked(self, lost: Exception | None) -> None:
-        self.lock = threading.RLock()
         self.lost = lost
+        self.epoch = []  # The calls of other threads never end here, and would keep all memory that is freed.
         if lost:
             vars(self.local).clear()  # Generated launchers look for the default stream here.
         self.pid = os.getpid()

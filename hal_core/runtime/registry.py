@@ -14,7 +14,7 @@ from hal_core.errors import DeviceUnavailableError, HalError
 from hal_core.plugin import hooks
 from hal_core.plugin.providers import Backend
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import unforked
+from hal_core.runtime.forking import ForkSafeLock, unforked
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Entry:
         return BackendStatus(self.name, self.backend is not None, functional, self.reason, libraries)
 
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _plugins: dict[str, object] = {}
 _entries: dict[str, Entry] = {}
 _failures: dict[str, Entry] = {}
@@ -169,16 +169,16 @@ def entries() -> dict[str, Entry]:
     """Every backend and every broken plugin, by name."""
     global _discovered
     if not _discovered and threading.get_ident() not in _discovering:  # A plugin may call us as it is imported.
-        _discovering.add(threading.get_ident())
-        try:
-            with unforked():
+        with unforked():
+            _discovering.add(threading.get_ident())
+            try:
                 loaded = _load()
                 with _lock:
                     if not _discovered:
                         _discover(loaded)
                         _discovered = True
-        finally:
-            _discovering.discard(threading.get_ident())
+            finally:
+                _discovering.discard(threading.get_ident())
     with _lock:
         broken = {f"{name} (broken)" if name in _entries else name: entry for name, entry in _failures.items()}
         return _entries | broken
@@ -215,14 +215,3 @@ def exchange(entry: Entry) -> Entry:
 def backends() -> list[BackendStatus]:
     """Each backend and whether it works. This starts every runtime that is installed, and never raises."""
     return [entry.status() for entry in entries().values()]
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-    for entry in _entries.values():
-        for device in entry.found or ():
-            device._forked()
-
-
-os.register_at_fork(after_in_child=_after_fork)

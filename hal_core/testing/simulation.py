@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from hal_core.plugin import capabilities as known
 from hal_core.plugin.providers import DeviceInfo
 from hal_core.plugin.transport import Link
 from hal_core.runtime import registry, selection
+from hal_core.runtime.forking import ForkSafeLock
 
 OPERATIONS = (
     *("allocate", "free", "upload", "download", "copy", "fill", "peer_copy", "load", "launch", "draw"),
@@ -66,7 +66,7 @@ class Simulation:
         self.info = DeviceInfo("simulated accelerator", "python", memory, declared, **limits)
         self.calls: Counter[str] = Counter()
         self._injections: list[_Injection] = []
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         for operation, error in (faults or {}).items():
             self.fail(operation, error)
 

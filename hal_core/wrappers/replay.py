@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 import hal_core as hal
 from hal_core.plugin import Executable, Launcher
 from hal_core.plugin.codegen import Program
+from hal_core.runtime.forking import cached_property
 from hal_core.wrappers import rounding
 from hal_core.wrappers.snapshot import Snapshot
 
@@ -56,7 +57,7 @@ class Replay:
         self._noisy = functools.cache(self._load_noisy)
         self.unrepeatable = rounding.is_unrepeatable(program)
 
-    @functools.cached_property
+    @cached_property
     def _plain(self) -> Executable:
         return self._host().load(rounding.quiet(self._program))
 

@@ -19,6 +19,7 @@ SCENARIOS = {
     "interrupts": "interrupts",
     "exhaustion": "memory",
     "growth": "memory",
+    "forks": "forks",
     "pools": "processes",
     "exits": "processes",
     "kills": "processes",

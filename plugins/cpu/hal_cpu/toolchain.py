@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import hal_core as hal
+from hal_core.plugin import before_fork
 from hal_core.plugin.codegen import cached
 from hal_cpu import machine
 
@@ -172,4 +173,4 @@ def _stop_workers() -> None:
         library.omp_pause_resource_all(soft)
 
 
-os.register_at_fork(before=_stop_workers)
+before_fork(_stop_workers)

@@ -109,16 +109,20 @@ class Scheduler:
         self.counts = tuple(-(-extent // size) for extent, size in zip(ndrange, self.group_shape, strict=True))
         self._failure, self._stopped, self._hub = None, False, getcurrent()
         workers: list[greenlet] = []
+        self._clear()  # A forked child may inherit the items of another thread's launch.
         try:
             self._schedule(lambda: self._work(function, arguments, keywords), workers)
         finally:
             for worker in workers:
                 worker.throw()
-            for queue in (self._fresh, self._ready, self._polling, self._idle):
-                queue.clear()
-            self.__dict__.pop("item", None)
+            self._clear()
         failure, self._failure = self._failure, None
         return failure
+
+    def _clear(self) -> None:
+        for queue in (self._fresh, self._ready, self._polling, self._idle):
+            queue.clear()
+        self.__dict__.pop("item", None)
 
     def _schedule(self, work: Callable[[], None], workers: list[greenlet]) -> None:
         """Apart from `run`, because Python 3.13 may skip the `finally` around a loop at Ctrl-C."""

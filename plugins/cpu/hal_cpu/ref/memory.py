@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
-from hal_core.plugin import Kind, Memory, assign_host
+from hal_core.plugin import ForkSafeLock, Kind, Memory, after_fork, assign_host
 from hal_cpu.segments import Segment
 
 if TYPE_CHECKING:
@@ -37,7 +34,7 @@ class Allocation:
         self.issued = self.tenant = 0
         self.freed = False
         if segment:
-            _shared.add(self)
+            after_fork(self._unshare)
 
     @staticmethod
     def shared(size: int) -> Allocation:
@@ -59,18 +56,10 @@ class Allocation:
 
         stream.submit(poison)
 
-
-_shared: weakref.WeakSet[Allocation] = weakref.WeakSet()
-
-
-def _in_child() -> None:
-    """A forked child inherits the work that its parent has queued, which must not run twice on the same memory."""
-    for each in list(_shared):
-        each.data, each.written, each.segment = each.data.copy(), bytearray(each.written), None
-    _shared.clear()
-
-
-os.register_at_fork(after_in_child=_in_child)
+    def _unshare(self) -> None:
+        """A forked child inherits the work that its parent has queued, which must not run twice on the same memory."""
+        if self.segment:
+            self.data, self.written, self.segment = self.data.copy(), bytearray(self.written), None
 
 
 @dataclass(frozen=True)
@@ -123,7 +112,7 @@ class RefMemory(Memory):
     def __init__(self, simulation: Simulation, index: int) -> None:
         self.simulation, self.index = simulation, index
         self.used = 0
-        self.lock = threading.RLock()
+        self.lock = ForkSafeLock()
 
     def allocate(self, size: int, kind: Kind) -> Allocation:
         self.simulation.attempt("allocate", self.index)

@@ -7,7 +7,6 @@ urgent work on other streams overtakes it, and older work stays behind, so a mis
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import time
 from collections import deque
@@ -16,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import hal_core as hal
-from hal_core.plugin import Priority, Streams, uninterrupted
+from hal_core.plugin import ForkSafeLock, Priority, Streams, after_fork, unforked, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.testing import Simulation
@@ -33,9 +32,8 @@ _POLLS = 8
 _URGENCY = {"low": 0, "normal": 1, "high": 2}
 _serials = itertools.count()
 
-_engine = threading.RLock()
+_engine = ForkSafeLock()
 """Held while work runs: one step runs at a time in the process. Queueing takes no lock, as finalisers do it."""
-os.register_at_fork(before=_engine.acquire, after_in_parent=_engine.release, after_in_child=_engine.release)
 
 
 @dataclass(eq=False)
@@ -110,7 +108,9 @@ class LateStreams(Streams):
     def __init__(self, simulation: Simulation, index: int) -> None:
         self.simulation, self.index = simulation, index
         self.open: set[Stream] = set()
-        self.running = False
+        self.running: tuple[Step, int] | None = None
+        """The step that is running, and its thread."""
+        after_fork(self._forked)
 
     def create(self, priority: Priority, default: bool) -> Stream:
         self.simulation.attempt("create_stream", self.index)
@@ -167,14 +167,26 @@ class LateStreams(Streams):
         return max([needed, *(step for step in heads if not step.blocker)], key=lambda step: step.rank)
 
     def _advance(self, goal: Step) -> None:
-        with _engine:
+        with unforked(), _engine:
             if goal.finished is not None:
                 return
             if self.running:
                 raise hal.HalError(f"cannot wait for ref:{self.index} from inside one of its kernels")
             chosen = self._next(goal)
-            self.running = True
+            self.running = chosen, threading.get_ident()
             try:
                 (Stream.run_whole if chosen.work and not chosen.kernel else Stream.run_next)(chosen.stream)
             finally:
-                self.running = False
+                self.running = None
+
+    def _forked(self) -> None:
+        """A step that outlasted the fork's wait is half done in the child, and cannot be carried on."""
+        if self.running and self.running[1] != threading.get_ident():
+            self.running[0].work, self.running = _cut_short, None
+
+
+def _cut_short() -> None:
+    raise hal.KernelError(
+        "another thread was running work on ref when this process forked, so its outputs are incomplete here: "
+        "wait for that work before forking"
+    )
