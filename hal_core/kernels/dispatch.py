@@ -16,6 +16,7 @@ from hal_core.arrays.layout import SMALL, Shape
 from hal_core.arrays.mirrored import Lease
 from hal_core.caching import BoundedCache
 from hal_core.compiler.frontend.trace import trace
+from hal_core.compiler.frontend.values import same_constant
 from hal_core.errors import DeviceUnavailableError
 from hal_core.kernels import arguments as argument_rules
 from hal_core.kernels import launchers
@@ -40,13 +41,24 @@ class Dispatcher:
     ) -> None:
         self.function, self.options, self.install = function, options, install
         self.name = function.__name__
-        self.roles = argument_rules.roles(function)
-        self.signature = inspect.signature(function, follow_wrapped=False)
+        self._read_signature()
+
+    def _definition(self) -> tuple[Any, ...]:
+        function = self.function
+        return function.__code__, function.__defaults__, *(function.__kwdefaults__ or {}).items()
+
+    def _read_signature(self) -> None:
+        """Start afresh from the function as it is now. A reloader may replace its code and its defaults."""
+        self.roles = argument_rules.roles(self.function)
+        self.signature = inspect.signature(self.function, follow_wrapped=False)
         self.variants: BoundedCache[tuple[Any, ...], list[Variant]] = BoundedCache(_SIGNATURES_KEPT)
         self.recent: BoundedCache[tuple[Any, ...], Callable[..., None]] = BoundedCache(_SIGNATURES_KEPT)
         """By a `_guess` at the signature, the fast path that last served it."""
+        self.definition = self._definition()
 
     def _given(self, positional: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        if not same_constant(self._definition(), self.definition):
+            self._read_signature()
         if not named and len(positional) == len(self.roles) and not self.function.__code__.co_kwonlyargcount:
             return positional
         try:
@@ -200,5 +212,5 @@ def _spelling(ndrange: Any, group: Any) -> Any:
     try:
         hash(spelling)
     except TypeError:
-        return None
+        return ...
     return spelling

@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from hal_core.arrays import storage
@@ -148,14 +148,18 @@ class FastPath:
         return self.function(parameters, head)
 
     def define(
-        self, name: str, parameters: Sequence[Parameter], options: Sequence[str], general: General
+        self, original: FunctionType, parameters: Sequence[Parameter], options: Sequence[str], general: General
     ) -> Callable[..., Any]:
-        """The function, with a user's own `parameters` as `a0`, `a1` and so on, and `options` that default to None."""
+        """The function, with `original`'s `parameters` as `a0`, `a1` and so on, and `options` that default to None."""
         kinds = [parameter.kind for parameter in parameters]
         by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
         names = [parameter.name for parameter in parameters]
+        original_code = original.__code__
 
         def declined(values: tuple[Any, ...], more: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            if original.__code__ is not original_code:
+                self._retire(function, functools.partial(general, **dict.fromkeys(options)))
+                _refuse_moved_parameters(original, names[:by_position], () if more else values)
             for count, x in enumerate(values):
                 if x is MISSING or count == by_position:
                     rest = zip(names[count:], values[count:], strict=True)
@@ -176,5 +180,24 @@ class FastPath:
         code = function.__code__
         function.__code__ = code.replace(co_varnames=(*names, *code.co_varnames[len(names) :]))
         function.__kwdefaults__ = dict.fromkeys(names[by_position:], MISSING) | dict.fromkeys(options)
-        function.__qualname__ = name
+        function.__qualname__ = original.__name__
         return function
+
+    def _retire(self, function: Callable[..., Any], general: General) -> None:
+        """Make a function whose parameters are out of date pass its calls on untouched."""
+        self.body = [f"return {self.name(general)}(*more, **named)"]
+        function.__code__, function.__defaults__ = self.function("*more, **named").__code__, None
+
+
+def _refuse_moved_parameters(function: FunctionType, names: Sequence[str], values: Sequence[Any]) -> None:
+    """A fast path that had these `names` cannot tell which of its leading `values` came by keyword."""
+    code = function.__code__
+    now = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for place, (name, x) in enumerate(zip(names, values, strict=False)):
+        if x is MISSING:
+            return
+        if name in now and not now.index(name) == place < code.co_argcount:
+            raise TypeError(
+                f"the parameter {name} of {function.__name__} has moved since its last call, so this call could be "
+                "read in two ways and was not run: make it again"
+            )

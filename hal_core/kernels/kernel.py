@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
-from hal_core.compiler.frontend import source
 from hal_core.kernels.options import Options
+from hal_core.kernels.reloading import Decorated
 from hal_core.plugin.providers import Compiled
 from hal_core.runtime.forking import unforked
 
@@ -16,21 +15,17 @@ if TYPE_CHECKING:
     from hal_core.kernels.dispatch import Dispatcher
 
 
-class Kernel:
+class Kernel(Decorated):
     """A function that runs once for each work-item, on the device that holds its arrays.
 
     Each kernel has a subclass of its own, whose `__call__` is the launcher generated for its latest signature.
     """
 
-    __name__: str
-    __qualname__: str
-
     def __init__(self, function: FunctionType, options: Options) -> None:
-        functools.update_wrapper(self, function)
+        super().__init__(function, options)
         self.function = function
         self._options = options
         self._made: Dispatcher | None = None
-        source.snapshot(function)
 
     @property
     def _dispatcher(self) -> Dispatcher:

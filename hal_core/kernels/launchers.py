@@ -67,10 +67,14 @@ def launcher(
 ) -> Callable[..., None]:
     """A function with the kernel's own parameters, for launches like that of `arguments`."""
     assert variant.device
-    path, leaves = _Signature(), iter(arguments.leaves)
+    path, leaves, function = _Signature(), iter(arguments.leaves), variant.program.entry.function
     for k, (parameter, form) in enumerate(zip(parameters, arguments.forms, strict=True)):
-        optional = parameter.default is not Parameter.empty
-        given = f"({path.name(parameter.default)} if a{k} is MISSING else a{k})" if optional else f"a{k}"
+        given = f"a{k}"
+        if parameter.default is not Parameter.empty:
+            default = path.name(parameter.default)
+            if parameter.kind is Parameter.KEYWORD_ONLY:  # These defaults are in a dictionary, which may change.
+                default = f"{path.name(function)}.__kwdefaults__[{path.name(parameter.name)}]"
+            given = f"({default} if {given} is MISSING else {given})"
         path.argument(given, form, leaves)
     for lookup in variant.lookups:
         path.lookup(lookup)
@@ -84,7 +88,7 @@ def launcher(
     path.guards.append(f"(run := {path.name(variant.plans.get)}(ndrange if group is None else (ndrange, group, None)))")
     buffers = {k: x.buffer for k, x in path.arrays.items()}
     _run(path, variant, f"run({{queue}}.handle, {', '.join(path.leaves)})", buffers)
-    return path.define(variant.program.name, parameters, ("ndrange", "group"), general)
+    return path.define(function, parameters, ("ndrange", "group"), general)
 
 
 def bound(variant: Variant, ndrange: Shape, leaves: Sequence[Any]) -> Callable[[], None]:

@@ -135,9 +135,9 @@ class Variant:
             recorded.add(self.device, *self._buffers(leaves), Launch(self.executable(), ndrange, leaves))
         return recorded is not None
 
-    def plan(self, ndrange: Shape, spelling: Any = None) -> Callable[..., None]:
-        """The function `launch(stream, *leaves)` for a range. A fast path finds it under `spelling`."""
-        key = spelling if spelling is not None else (ndrange, "checked")
+    def plan(self, ndrange: Shape, spelling: Any = ...) -> Callable[..., None]:
+        """The function `launch(stream, *leaves)` for a range. A fast path finds it under `spelling`, even None."""
+        key = spelling if spelling is not ... else (ndrange, "checked")
         if launch := self.plans.get(key):
             return launch
         self.check_range(ndrange)

@@ -15,9 +15,9 @@ from hal_core.arrays import creation, layout, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.layout import Shape
 from hal_core.caching import BoundedCache
-from hal_core.compiler.frontend import source
 from hal_core.kernels.fastpath import layout_key
 from hal_core.kernels.kernel import kernel
+from hal_core.kernels.reloading import Decorated
 from hal_core.language import Static, global_index
 from hal_core.portable import elementwise_fastpath
 from hal_core.portable.outputs import check_apart, check_distinct
@@ -126,24 +126,20 @@ Result = TypeVar("Result", covariant=True)
 Out = TypeVar("Out")
 
 
-class Elementwise(Generic[Result]):
+class Elementwise(Decorated, Generic[Result]):
     """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers.
 
     Each has a subclass of its own, whose `__call__` is the fast path for the latest pattern of arguments.
     """
 
-    __name__: str
-    __qualname__: str
-
     def __init__(self, function: FunctionType, math: str, checked: bool) -> None:
-        functools.update_wrapper(self, function)
-        source.snapshot(function)
+        super().__init__(function, math, checked)
         self.__hal_function__ = function
         named = FunctionType(_apply.__code__, globals(), function.__name__)
         named.__annotations__ = _apply.__annotations__
         self._kernel = kernel(named, math=math, checked=checked)
         self._plans: BoundedCache[tuple[Any, ...], _Plan] = BoundedCache(1024)
-        self._fast_paths: dict[tuple[tuple[type, ...], bool], Callable[..., Any]] = {}
+        self._fast_paths = elementwise_fastpath.Paths(function)
 
     def _positional(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         try:

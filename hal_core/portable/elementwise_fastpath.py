@@ -11,6 +11,25 @@ from typing import Any
 from hal_core.arrays.array import Array
 from hal_core.kernels.fastpath import FastPath, General
 
+Pattern = tuple[tuple[type, ...], bool]
+"""The types of the inputs, and whether there is an `out`."""
+
+
+class Paths:
+    """A function's fast paths. They have its parameters' names, so they last only as long as its code."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function, self._code = function, function.__code__
+        self._made: dict[Pattern, Callable[..., Any]] = {}
+
+    def get(self, pattern: Pattern) -> Callable[..., Any] | None:
+        if self._function.__code__ is not self._code:
+            self._code, self._made = self._function.__code__, {}
+        return self._made.get(pattern)
+
+    def __setitem__(self, pattern: Pattern, path: Callable[..., Any]) -> None:
+        self._made[pattern] = path
+
 
 def _parameters(function: FunctionType, count: int) -> list[Parameter]:
     """The first `count` parameters, with their names if a call can use those."""
@@ -49,4 +68,4 @@ def entry(
     operands = ", ".join(x.array if x else f"a{k}" for k, x in enumerate(inputs))
     path.run(f"plan.run(queue.handle, {output.array}, {operands})", [x.buffer for x in arrays], [output.buffer])
     path.body.append("return out")
-    return path.define(function.__name__, _parameters(function, len(kinds)), ("out",), general)
+    return path.define(function, _parameters(function, len(kinds)), ("out",), general)
