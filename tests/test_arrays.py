@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import hal_core as hal
+from hal_core import plugin
 from hal_core.conformance.expect import equal, identical
 from hal_core.conformance.samples import ALL, noise, ramp
 from hal_core.conformance.workloads import add, double_into
@@ -289,3 +290,31 @@ def test_the_limit_on_axes_holds_for_copies_too():
     for make in (hal.array, lambda x: hal.to([x], None)):
         with pytest.raises(ValueError, match="33 axes"):
             make(np.ones((1,) * 33))
+
+
+@pytest.mark.parametrize("wrong", [[1, 2, 3], b"abc", None, 7])
+def test_the_plugin_helpers_refuse_what_is_no_array(wrong):
+    host = np.zeros(3)
+    for helper, arguments in (
+        (plugin.host_address, [wrong]),
+        (plugin.view_host, [wrong]),
+        (plugin.assign_host, [wrong, host]),
+        (plugin.assign_host, [host, wrong]),
+    ):
+        with pytest.raises(TypeError, match=type(wrong).__name__):
+            helper(*arguments)
+
+
+def test_the_plugin_helpers_give_no_address_that_cannot_be_used():
+    x = hal.zeros(3, device="cpu")
+    with pytest.raises(TypeError, match="not Array"):
+        plugin.host_address(x)
+    with pytest.raises(TypeError, match="not ndarray"):
+        plugin.view_host(np.zeros(3))
+    with pytest.raises(ValueError, match="ref:0, which has no host memory"):
+        plugin.view_host(x.to("ref"))
+    assert plugin.view_host(x).flags.writeable
+    assert not plugin.view_host(hal.asarray(np.frombuffer(b"abc", np.uint8))).flags.writeable
+    x.free()
+    with pytest.raises(ValueError, match="freed"):
+        plugin.view_host(x)

@@ -166,3 +166,38 @@ def test_jax_shares_both_ways(hal_device):
     )
     assert [(2 * jnp.from_dlpack(x)).tolist() for x in moved] == [[0, 2, 4, 6, 8], [2, 2, 2], [0, 2, 4, 6]]
     assert hal.sum(jnp.ones((1000, 1000)) @ jnp.ones(1000)) == 1e6
+
+
+def test_pytorch_is_refused_a_reversed_view_and_numpy_is_not(sandbox):
+    pytest.importorskip("torch")
+    sandbox.run("""
+        import torch
+
+        class Forwarding:
+            __dlpack_device__ = lambda self: x.__dlpack_device__()
+            __dlpack__ = lambda self, **options: x[::-1].__dlpack__(**options)
+
+        x = hal.array(np.arange(6.0).reshape(2, 3), device="cpu")
+        for take in (torch.from_dlpack, torch.as_tensor, lambda view: torch.from_dlpack(view.__dlpack__())):
+            for view in (x[::-1], x[:, ::-2].T):
+                with raises(BufferError, "reversed", ".copy()"):
+                    take(view)
+        with raises(BufferError, "reversed"):
+            torch.from_dlpack(Forwarding())
+        assert torch.from_dlpack(x[::-1], copy=True).tolist() == [[3, 4, 5], [0, 1, 2]]
+        assert torch.from_dlpack(x[::-1][:1, ::2]).tolist() == [[3, 5]]
+        assert torch.from_dlpack(x[::-1, :0]).shape == (2, 0)
+        np.asarray(x[::-1])[0] = 9
+        assert np.from_dlpack(x[::-1]).tolist() == [[9, 9, 9], [0, 1, 2]]
+    """)
+
+
+def test_a_reversed_gpu_array_goes_to_cupy_and_never_to_pytorch(hal_device):
+    if not hal_device.origin.gpu:
+        pytest.skip(f"{hal_device} is no GPU")
+    torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
+    x = hal.array([1.0, 2.0, 3.0])[::-1]
+    for take in (torch.from_dlpack, torch.as_tensor):
+        with pytest.raises(BufferError, match="reversed"):
+            take(x)
+    assert cupy.from_dlpack(x).tolist() == [3, 2, 1]

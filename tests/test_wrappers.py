@@ -164,12 +164,26 @@ def test_shadow_judges_draws_and_blas(run, hook, words):
     assert f"differs from the host: {words}" in run("faulty_library", hook, status=1, HAL_SHADOW=1).stderr
 
 
+def test_a_large_value_does_not_hide_the_loss_of_small_ones_from_the_shadow(run):
+    assert "9 of 10 elements differ" in run("small_values_lost", status=1, HAL_SHADOW=1).stderr
+
+
 def test_shadow_judges_other_wrappers_too(run):
     assert "on cpu:0 differs from the host: fill" in run("faulty_wrapper", status=1, HAL_SHADOW=1).stderr
 
 
 @pytest.mark.parametrize(
-    "scenario", ["cancellation", "chaos", "math_library", "convergence", "atomic_sum", "group_sum", "tickets"]
+    "scenario",
+    [
+        "cancellation",
+        "cancelling_products",
+        "chaos",
+        "math_library",
+        "convergence",
+        "atomic_sum",
+        "group_sum",
+        "tickets",
+    ],
 )
 def test_shadow_accepts_a_device_that_rounds_and_orders_differently(run, scenario):
     run(scenario, HAL_SHADOW=1)

@@ -229,6 +229,18 @@ def faulty_wrapper():
     hal.array([1, 2, 3], device="cpu").fill(0)
 
 
+def small_values_lost():
+    class Flushing(base.Executable):
+        dialect = code.spelling("exp", ["float32"], "({0} < 9 ? 0 : __builtin_expf({0}))")
+
+    @hal.kernel
+    def grow(x):
+        x[hal.global_id()] = math.exp(x[hal.global_id()])
+
+    use(Flushing)
+    grow(hal.array(np.log([1e7, *range(1, 10)]), np.float32), ndrange=10)
+
+
 def _differs_from_cpu(kernel, *arrays, **options):
     use(Unusual)
     results = []
@@ -250,6 +262,16 @@ def cancellation():
         out[i] = x[i] * x[i] - square[i]
 
     _differs_from_cpu(residual, _noise(999), _noise(999), _noise(999) ** 2, ndrange=999)
+
+
+def cancelling_products():
+    @hal.kernel
+    def determinant(out, a, b):
+        i = hal.global_id()
+        out[i] = a[i] * b[i] - (a[i] + np.float32(1e-3)) * b[i]
+
+    x = _noise(200_000)
+    _differs_from_cpu(determinant, x, x * 10 ** x[::-1], x[::-1].copy(), ndrange=len(x))
 
 
 def chaos():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,6 +59,24 @@ def _lend(array: Array, stream: Handle | None) -> object:
     return keeper
 
 
+def _forwards(array: Array, maybe_pytorch: Callable[[], bool]) -> Array:
+    """`array` without needless negative strides. PyTorch aborts the process on one, so it must never be shown any."""
+    if min(array.strides, default=0) >= 0:
+        return array
+    strides = tuple(s if n > 1 and array.size else abs(s) for n, s in zip(array.shape, array.strides, strict=True))
+    if min(strides) < 0 and "torch" in sys.modules and maybe_pytorch():
+        raise BufferError(
+            f"PyTorch cannot take a reversed view, and this array has strides {array.strides}: lend a .copy() of it"
+        )
+    return array._view(array.shape, strides)
+
+
+def _asked_by_pytorch() -> bool:
+    """Only the call stack tells, since nothing in DLPack says who the consumer is."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in frames)
+
+
 def capsule(array: Array, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     """`Array.__dlpack__`."""
     home = dlpack_device(array._live().device)
@@ -68,6 +89,7 @@ def capsule(array: Array, stream: Any, max_version: Any, dl_device: Any, copy: b
     device = array.device if wanted == home else target("cpu")
     consumer = _consumer(device, stream)
     array = copying.duplicate(array, array.dtype, device) if copied else array
+    array = _forwards(array, lambda: max_version is None or _asked_by_pytorch())  # A bare capsule may go anywhere.
     # NumPy makes the capsule, since a deleter written in Python would crash at exit. It never reads the memory.
     stand_in = np.dtype(np.complex128 if array.itemsize == 16 else f"u{array.itemsize}")
     described = array._exported(_lend(array, consumer)).view(stand_in)
@@ -84,6 +106,7 @@ def interface(array: Array) -> dict[str, Any]:
         raise AttributeError(f"an array on {buffer.device} has no __cuda_array_interface__")
     if array.dtype.kind == "V":
         raise AttributeError(f"__cuda_array_interface__ has no name for {array.dtype}: use DLPack")
+    strides = _forwards(array, lambda: True).strides  # Consumers read this from C, so they all look alike.
     array._loan = _lend(array, 0)  # The consumer keeps the array, which must keep the memory even if it is freed.
     if not backend.dlpack_null_stream and buffer.queue:  # The protocol has no number for this runtime's null stream.
         buffer.queue.drain()
@@ -91,7 +114,7 @@ def interface(array: Array) -> dict[str, Any]:
         "version": 3,
         "data": (buffer.handle + array.offset if array.size else 0, not array.writable),
         "shape": array.shape,
-        "strides": None if array.contiguous else array.strides,
+        "strides": None if array.contiguous else strides,
         "typestr": array.dtype.str,
         "stream": backend.dlpack_null_stream or None,
     }

@@ -51,11 +51,18 @@ def address(host: HostArray) -> int:
 
 def view(array: Array) -> HostArray:
     """An array of a host-memory device as a NumPy array, which neither waits for it nor keeps it alive."""
+    try:
+        buffer = array._live()
+    except AttributeError:
+        raise TypeError(f"view_host takes a hal.Array, not {type(array).__name__}") from None
+    if not buffer.device._host:
+        raise ValueError(f"view_host cannot see an array on {buffer.device}, which has no host memory: download it")
     if 0 in array._shape:
         return np.empty(array._shape, array._dtype)
-    return np.ndarray(
-        array._shape, array._dtype, _EVERYTHING, array._buffer.handle + array._offset - _FIRST, array._strides
-    )
+    host = np.ndarray(array._shape, array._dtype, _EVERYTHING, buffer.handle + array._offset - _FIRST, array._strides)
+    if not array._writable:
+        host.flags.writeable = False
+    return host
 
 
 def threads(size: int, cores: int) -> int:
@@ -65,6 +72,8 @@ def threads(size: int, cores: int) -> int:
 
 def assign(dst: HostArray, src: HostArray, cores: int = 1) -> None:
     """NumPy's assignment, overlapping or not and without its warnings. A large one uses up to `cores` threads."""
+    if not isinstance(dst, np.ndarray) or not isinstance(src, (np.ndarray, np.generic)):
+        raise TypeError(f"assign_host takes two NumPy arrays, not {type(dst).__name__} and {type(src).__name__}")
     if dst.nbytes < SHARE or cores < 2 or np.may_share_memory(dst, src):
         return dtypes.assign(dst, src)
     from hal_core.runtime import crew

@@ -34,19 +34,26 @@ def _distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _beyond_noise(found: NDArray[Any], expected: NDArray[Any], noisy: Sequence[NDArray[Any]]) -> NDArray[np.bool_]:
-    """Where `found` is much further from `expected` than noise moved any element of the array."""
-    wrong, spread = unequal(found, expected), 0.0
+    """Where `found` is much further from `expected` than noise moved that element.
+
+    Where noise changes a value outright, as in a chaotic kernel, a few runs say little of how far it can go. Such
+    elements share the largest move among them.
+    """
+    wrong, spread = unequal(found, expected), np.zeros(expected.shape)
     with np.errstate(all="ignore"):
         for other in noisy:
             moved = _distance(other, expected)
             wrong &= np.isfinite(moved) | ~unequal(other, expected)
-            spread = max(spread, float(moved.max(initial=0.0, where=np.isfinite(moved))))
-        allowed: Any = _SLACK * spread
+            spread = np.maximum(spread, np.where(np.isfinite(moved), moved, 0))
+        step: Any = 0
+        chaotic = spread > 1
         if expected.dtype.kind not in "biu":  # The noise may vanish as a result is stored in a narrower type.
             size = np.abs(expected)
-            allowed = allowed + _distance(np.nextafter(size, np.full_like(size, np.inf)), size)
-        near = _distance(found, expected) <= allowed if np.any(allowed) else False
-    return np.asarray(wrong & ~np.asarray(near))
+            step = _distance(np.nextafter(size, np.full_like(size, np.inf)), size)
+            chaotic = spread > np.maximum(size.astype(np.float64) / 100, 64 * step)
+        allowed = _SLACK * np.where(chaotic, spread.max(initial=0, where=chaotic), spread) + step
+        near = (_distance(found, expected) <= allowed) & (allowed > 0)
+    return np.asarray(wrong & ~near)
 
 
 class Replay:
@@ -83,7 +90,10 @@ class Replay:
             if (run := _run(self._noisy(direction, items), ndrange, values, before)) is None:
                 return []
             runs.append(run)
-        return list(map(_beyond_noise, found, expected, zip(*runs, strict=True)))
+            differing = list(map(_beyond_noise, found, expected, zip(*runs, strict=True)))
+            if not any(mask.any() for mask in differing):
+                break
+        return differing
 
 
 def _run(executable: Executable, ndrange: tuple[int, ...], values: Sequence[Any], before: Snapshot) -> Arrays | None:

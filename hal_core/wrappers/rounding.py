@@ -25,7 +25,8 @@ _ULPS = 16
 _MOST_TRIPS = 4096
 """For a `while` loop, which the noise may keep from converging."""
 
-DIRECTIONS = ("up", "down", "random", "random again")
+DIRECTIONS = ("up", "down", *(f"random {k}" for k in range(14)))
+"""Noise in two terms can cancel by chance, so among millions of elements some need many tries to move."""
 
 
 def quiet(program: Program) -> Program:
