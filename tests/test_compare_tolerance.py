@@ -1,5 +1,6 @@
-"""`hal.testing.compare` judges each element by its own tolerance: lost values fail, and honest rounding passes."""
+"""`hal.testing.compare` judges every element, by its own tolerance: lost values fail, and honest rounding passes."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -68,3 +69,19 @@ def test_fused_products_and_another_math_library_pass():
 
     x, y = np.random.default_rng(0).normal(size=(2, 500)).astype(np.float32)
     compare(mix, np.zeros_like(x), np.zeros_like(x), 2 * x, 1000 * y, ndrange=len(x), device="cpu")
+
+
+def test_arrays_in_a_dataclass_are_copied_and_compared():
+    @dataclasses.dataclass
+    class State:
+        speed: object
+
+    def step(state, cpu_value):
+        state.speed[0] = cpu_value if hal.current_device().backend == "cpu" else 1
+        return State(hal.Mirrored(state.speed[1:]))
+
+    state = State(hal.zeros(3, device="cpu"))
+    assert compare(step, state, 1, device="cpu").speed.tolist() == [0, 0]
+    with pytest.raises(AssertionError, match=r"args\[0\]\.speed: 1 of 3"):
+        compare(step, state, 2, device="cpu")
+    assert not state.speed.numpy().any()

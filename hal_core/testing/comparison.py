@@ -17,6 +17,7 @@ from hal_core.arrays.mirrored import Mirrored
 from hal_core.dtypes import HostArray
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target
+from hal_core.trees import structure
 
 _TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "complex64": 1e-5}
 _DOUBLE_TOLERANCE = 1e-12
@@ -87,24 +88,23 @@ def _run(fn: Callable[..., Any], given: dict[str, Any], device: Device, noise: N
     with device:
         result = fn(*moved["args"], **moved["kwargs"])
     device.synchronize()
-    outcome: dict[str, Any] = _map(lambda x: x.numpy() if isinstance(x, Array) else x, {"result": result, **moved})
+    tree = {"result": result, **moved}
+    outcome: dict[str, Any] = _map(lambda x: x.numpy() if isinstance(x, Array | Mirrored) else x, tree)
     return outcome
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map(function, x) for key, x in tree.items()}
-    if isinstance(tree, list):
-        return [_map(function, x) for x in tree]
-    return tuple.__new__(type(tree), [_map(function, x) for x in tree]) if isinstance(tree, tuple) else function(tree)
+    found = structure.children(tree)
+    return structure.rebuild(tree, found[0], [_map(function, x) for x in found[1]]) if found else function(tree)
 
 
-def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, dict | list | tuple):
-        for key, x in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _leaves(x, f"{path}[{key!r}]" if path else key)  # type: ignore[arg-type]
+def _leaves(tree: Any, path: structure.Path = ()) -> Iterator[tuple[str, Any]]:
+    """Each leaf of a dict, named as in `args[0].speed`."""
+    if found := structure.children(tree):
+        for key, x in zip(*found, strict=True):
+            yield from _leaves(x, (*path, key))
     else:
-        yield path, tree
+        yield str(path[0]) + structure.describe(path[1:]).removeprefix("tree"), tree
 
 
 @dataclass
@@ -212,7 +212,7 @@ def _least(x: HostArray, y: HostArray, rtol: float, sizes: HostArray) -> float:
 
 
 def _excused(up: HostArray, down: HostArray, scale: float) -> HostArray:
-    """The error that an element's moves under two opposite noises account for, if inputs may be off by `scale` of those.
+    """The error that an element's moves under two opposite noises excuse, if inputs may be off by `scale` of those.
 
     The lesser move leaves out a jump, such as that of `floor` at a whole number. What keeps the two from cancelling
     is the function's own rounding, which is the larger where terms cancel that have an input in common.
