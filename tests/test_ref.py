@@ -412,6 +412,7 @@ class TestNoFalseAlarms:
         @hal.kernel(ndrange=12, group=3)
         def locked(state):
             hal.atomic_add(state, 2, 1)
+            hal.barrier()
             while atomic_load(state, 2) < hal.global_size():  # Makes all groups contend.
                 pass
             if hal.local_id() == 0:
@@ -429,8 +430,8 @@ class TestNoFalseAlarms:
         locked(state)
         assert state.numpy().tolist() == [0, 4, 12]
 
-    def test_each_item_waits_for_the_next(self):
-        @hal.kernel(ndrange=20, group=4)
+    def test_each_group_waits_for_the_next(self):
+        @hal.kernel(ndrange=20, group=1)
         def chain(x):
             i = hal.global_id()
             while (after := atomic_load(x, i + 1)) == 0:

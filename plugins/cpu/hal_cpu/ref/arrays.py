@@ -160,6 +160,8 @@ class View:
         if isinstance(at, View):
             return at
         self._touch(at, key, site, READ, True)
+        if waits := self.scheduler.waits:
+            waits.read(self, at, site)
         return self.flat[at]
 
     def load_element(self, key: Any, site: Site) -> Any:
@@ -183,9 +185,15 @@ class View:
         """An atomic: replace the element with `combine(old, *operands)`, and return the old value."""
         at = self._element(key)
         operands = tuple(map(self._converted, operands))
+        if (waits := self.scheduler.waits) and not self.freed:
+            waits.before_atomic(self, at, site, lambda old: combine(old, *operands))
         self._touch(at, key, site, ATOMIC, reads)
+        if waits:
+            waits.read(self, at, site)
         old = self.flat[at]
         self.flat[at] = new = combine(old, *operands)
+        if waits and new.tobytes() != old.tobytes():
+            waits.changed(self, at, site)
         self.scheduler.after_atomic(changed=bool(new != old))
         return old
 

@@ -21,6 +21,8 @@ from hal_cpu.ref.arrays import Target, View, position
 from hal_cpu.ref.calls import MEETINGS, Call
 from hal_cpu.ref.faults import Fault
 from hal_cpu.ref.items import Scheduler
+from hal_cpu.ref.polling import PollingLoop, polls
+from hal_cpu.ref.waits import Waits
 
 LOCATE = "_hal_locate"
 """The global of an instrumented function that maps its lines to sites."""
@@ -274,8 +276,17 @@ class _Rewriter:
     def loop(self, node: ast.stmt, new: ast.For | ast.While) -> list[ast.stmt]:
         """Count the rounds of a loop that holds a barrier: the items of a group must reach it in the same one."""
         if not _meets(self.record, node):
-            return [new, *self.joins(node)]
+            return [self.watched(node, new), *self.joins(node)]
         scheduler, key = self.scheduler, object()
         new.body.insert(0, ast.Expr(self.call(functools.partial(scheduler.begin_round, key))))
         end = ast.Expr(self.call(functools.partial(scheduler.end_loop, key)))
         return [ast.Try([new], [], [], [end]), *self.joins(node)]
+
+    def watched(self, node: ast.stmt, new: ast.For | ast.While) -> ast.stmt:
+        """A loop with no barrier. If an item could wait in it, it tells `Waits` of its start, iterations and end."""
+        if not isinstance(node, ast.While) or not polls(self.record, node):
+            return new
+        waits = self.scheduler.waits = self.scheduler.waits or Waits(self.scheduler)
+        loop = PollingLoop.of(self.record, node, self.site(node.lineno))
+        new.body.insert(0, ast.Expr(self.call(waits.iterate, self.call(locals))))
+        return ast.With([ast.withitem(self.call(waits.visit, self.constant(loop)))], [new])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from greenlet import getcurrent, greenlet  # type: ignore[import-untyped, unused-ignore]
@@ -16,8 +17,11 @@ import hal_core as hal
 from hal_core.plugin.codegen import Program, Site
 from hal_cpu.ref.faults import Fault, Race, Suspicion, mention
 
+if TYPE_CHECKING:
+    from hal_cpu.ref.waits import Visit, Waits
+
 _PATIENCE = 256
-"""An item lets the others run after this many atomics, since it may be waiting for one of them."""
+"""An item lets the others run after this many atomics, since its group may be waiting for another in a loop."""
 
 _POLL = 32
 """What an atomic that changes nothing counts as."""
@@ -46,7 +50,11 @@ class Group:
 
 @dataclass(slots=True, eq=False)
 class Item:
-    """`trips` counts the rounds of each loop that it is in and that holds a barrier."""
+    """`trips` counts the rounds of each loop that it is in and that holds a barrier.
+
+    `visits` are the polling loops that it is in. Since the last barrier, it has left those in `departed`, and it first
+    changed memory at `active_since`.
+    """
 
     group: Group
     position: tuple[int, ...]
@@ -56,6 +64,9 @@ class Item:
     grouped: bool
     patience: int = _PATIENCE
     trips: dict[object, int] = field(default_factory=dict)
+    visits: list[Visit] = field(default_factory=list)
+    departed: frozenset[object] = frozenset()
+    active_since: int = 0
     value: Any = None
     worker: Any = None
 
@@ -96,6 +107,9 @@ class Scheduler:
         self.counts: tuple[int, ...] = ()
         self._fresh: deque[Item] = deque()
         self._ready: deque[Item] = deque()
+        self.waits: Waits | None = None
+        self._held: list[tuple[float, int, Item]] = []
+        self._holds = itertools.count()
         self._polling: list[Item] = []
         self._idle: list[greenlet] = []
         self._failure: Failure | None = None
@@ -120,8 +134,10 @@ class Scheduler:
         return failure
 
     def _clear(self) -> None:
-        for queue in (self._fresh, self._ready, self._polling, self._idle):
+        for queue in (self._fresh, self._ready, self._held, self._polling, self._idle):
             queue.clear()
+        if self.waits:
+            self.waits.clear()
         self.__dict__.pop("item", None)
 
     def _schedule(self, work: Callable[[], None], workers: list[greenlet]) -> None:
@@ -135,16 +151,20 @@ class Scheduler:
                 if not self._idle:
                     workers.append(greenlet(work))
                 (self._idle.pop() if self._idle else workers[-1]).switch()
+            elif self._held:
+                self._ready.append(heapq.heappop(self._held)[2])
             elif not self._next_round(groups):
                 break
 
     def _next_round(self, groups: Iterator[tuple[int, tuple[int, ...]]]) -> bool:
         """Start another group, and give the polling items another turn. False if there is nothing left to run."""
+        if upcoming := next(groups, None):
+            self._fresh.extend(self._items(Group(upcoming[1], upcoming[0])))
+        elif self.waits and self._polling and (deadlock := self.waits.standstill(self._polling)):
+            self._fail(deadlock, self._polling[0])
         if not self._failure:  # Otherwise they may be waiting for an item that has stopped.
             self._ready.extend(self._polling)
         self._polling.clear()
-        if upcoming := next(groups, None):
-            self._fresh.extend(self._items(Group(upcoming[1], upcoming[0])))
         return bool(upcoming or self._ready)
 
     def _items(self, group: Group) -> Iterator[Item]:
@@ -197,7 +217,7 @@ class Scheduler:
             raise _divergence(f"{item} waits here, but {waiting[0]} waits at another, {other}", meeting)
         elif item.trips != waiting[0].trips:
             raise _divergence(f"{item} and {waiting[0]} get here in different rounds of a loop", meeting)
-        item.value = value
+        item.value, item.departed, item.active_since = value, frozenset(), 0
         waiting.append(item)
         if len(waiting) == self.group_size:
             self._release(group, meeting)
@@ -224,10 +244,19 @@ class Scheduler:
     def after_atomic(self, changed: bool) -> None:
         item = self.item
         item.patience -= 1 if changed else _POLL
-        if item.patience <= 0:
-            item.patience = _PATIENCE
-            self._polling.append(item)
-            self._hub.switch()
+        if item.patience <= 0 and not item.visits:
+            self.poll()
+
+    def poll(self) -> None:
+        """Let all other items run, and start another group."""
+        self.item.patience = _PATIENCE
+        self._polling.append(self.item)
+        self._hub.switch()
+
+    def hold(self, rank: float) -> None:
+        """Let the items that have started run, until they are held too. The one of least `rank` then goes on."""
+        heapq.heappush(self._held, (rank, next(self._holds), self.item))
+        self._hub.switch()
 
 
 def _divergence(detail: str, meeting: Meeting) -> Fault:
