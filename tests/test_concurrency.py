@@ -126,7 +126,7 @@ def test_a_strided_transfer_needs_no_room_for_a_second_copy():
 def test_a_0d_array_compares_as_its_number_and_a_larger_one_refuses():
     x = hal.array([0, 2], device="ref")
     assert x[0] == 0 and x[1] != 0 and x[0] < x[1] and 2 in x and f"{x[1]:.1f}" == "2.0"
-    with pytest.raises(TypeError, match=r"call \.numpy\(\)"):
+    with pytest.raises(ValueError, match="neither true nor false"):
         assert x == 0
 
 
