@@ -40,6 +40,7 @@ class Communicator:
         mpi = library.mpi()
         if not library.running():
             raise HalError("MPI has been finalised, or mpi4py was told not to initialise it: call MPI.Init_thread()")
+        library.require_permitted_thread()
         comm = mpi.COMM_WORLD if comm is None else comm
         if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
             raise TypeError(f"comm must be a live intracommunicator of mpi4py, such as MPI.COMM_WORLD, not {comm!r}")
@@ -109,8 +110,7 @@ class Communicator:
 
     def send(self, tree: Any, dest: int) -> None:
         """Send a tree's arrays to one `recv` of `dest`. They may be changed as soon as this returns."""
-        channel = self._channel
-        channel.require_usable()
+        channel = self._usable_channel()
         dest = self._peer(dest, "dest")
         with contextlib.ExitStack() as cleanup:
             try:
@@ -135,8 +135,7 @@ class Communicator:
 
     def recv(self, tree: Tree, source: int) -> Tree:
         """Overwrite a tree's arrays with the next message of `source`, and return the tree."""
-        channel = self._channel
-        channel.require_usable()
+        channel = self._usable_channel()
         source = self._peer(source, "source")
         with contextlib.ExitStack() as cleanup:
             try:
@@ -163,6 +162,11 @@ class Communicator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a hal.Communicator cannot be pickled or copied: make one in each process")
+
+    def _usable_channel(self) -> Channel:
+        self._channel.require_usable()
+        library.require_permitted_thread()
+        return self._channel
 
     def _peer(self, rank: Any, name: str) -> int:
         if isinstance(rank, bool) or not hasattr(rank, "__index__"):
@@ -192,8 +196,7 @@ class Communicator:
         prepare: Callable[[Cargo, Callable[[Device], bool]], Mover],
         exchange: Callable[[Mover], None],
     ) -> Mover:
-        channel = self._channel
-        channel.require_usable()
+        channel = self._usable_channel()
         cargo = None
         with channel.turn:
             try:

@@ -8,13 +8,15 @@ import functools
 import importlib
 import os
 import sys
+import threading
 import time
 from typing import Any
 
-from hal_core.errors import UnsupportedError
+from hal_core.errors import HalError, UnsupportedError
 from hal_core.runtime.device import Device
 
 _SWITCH = "HAL_MPI_GPU_AWARE"
+_LOWER_LEVELS = ("THREAD_SINGLE", "THREAD_FUNNELED", "THREAD_SERIALIZED")
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
@@ -51,6 +53,17 @@ def launched_with_others() -> bool:
 
 def running() -> bool:
     return bool(mpi().Is_initialized() and not mpi().Is_finalized())
+
+
+def require_permitted_thread() -> None:
+    """Refuse a thread that the running MPI was not started for. Its calls would corrupt MPI's state unnoticed."""
+    module = mpi()
+    if (level := module.Query_thread()) < module.THREAD_MULTIPLE and not module.Is_thread_main():
+        name = next(name for name in _LOWER_LEVELS if getattr(module, name) == level)
+        raise HalError(
+            f"MPI was started with MPI_{name}, so thread {threading.current_thread().name!r} may not call it: "
+            "use the thread that started it, or start it with MPI_THREAD_MULTIPLE, as mpi4py does by default"
+        )
 
 
 def end_job() -> None:
