@@ -140,6 +140,19 @@ def test_the_default_is_the_best_backend_that_has_a_priority(sandbox):
     assert sandbox.run(f"{script}; print(hal.device('gpu'))", **NO_GPUS) == "better:0 better:0\ngood:0"
 
 
+def gpus(name, priority, *integrated):
+    infos = f"[DeviceInfo('toy', 'toy', 1 << 30, integrated=each) for each in {integrated}]"
+    return backend(name, f"priority, gpu = {priority}, True", f"def devices(self): return {infos}")
+
+
+def test_an_integrated_gpu_comes_after_any_discrete_one_and_before_the_cpu(sandbox):
+    script = "print(hal.device(), hal.device('gpu'), hal.device('apu'), *map(hal.device_for_rank, range(3)))"
+    sandbox.install("apu", gpus("apu", 7, True, True))
+    assert sandbox.run(script, **NO_GPUS) == "apu:0 apu:0 apu:0 apu:0 apu:1 apu:0"
+    sandbox.install("card", gpus("card", 5, True, False, False))
+    assert sandbox.run(script, **NO_GPUS) == "card:1 card:1 apu:0 card:1 card:2 card:1"
+
+
 def test_an_unusable_gpu_warns_once_and_only_when_it_is_passed_over(sandbox):
     sandbox.install("toy", backend("toy", "priority, gpu = 5, True", NO_DRIVER, "def hardware_present(self): return 1"))
     script = """

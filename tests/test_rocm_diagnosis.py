@@ -6,19 +6,21 @@ from pathlib import Path
 
 import pytest
 
-from .hip_double import SOURCES
-from .hip_double.harness import python, without
+from .hip_double.harness import python, torch_wheel, without
 
-INFO = """
+MACHINE = """
 import os, pathlib, sys
+import hal_core as hal
 from hal_core import cli
 from hal_rocm import diagnosis
 
 root = pathlib.Path(sys.argv[1])
 diagnosis.KERNEL_DRIVER, diagnosis.RENDER_NODES, diagnosis.TOPOLOGY = root / "kfd", root / "dri", root / "nodes"
-os.access = lambda path, mode: bool(os.stat(path).st_mode & 0o6)  # As for a stranger, even if the tests run as root.
-sys.exit(cli.main(["info"]))
+diagnosis.WSL_DEVICE, diagnosis.WSL_DRIVERS = root / "dxg", root / "drivers"
+# As for a stranger, even if the tests run as root.
+os.access = lambda path, mode: os.path.exists(path) and bool(os.stat(path).st_mode & 0o6)
 """
+INFO = MACHINE + "sys.exit(cli.main(['info']))"
 
 
 @pytest.fixture
@@ -36,6 +38,20 @@ def machine(tmp_path):
     return tmp_path / "machine"
 
 
+@pytest.fixture
+def wsl(tmp_path):
+    """WSL2, with some vendor's GPU."""
+    (folder := tmp_path / "wsl").mkdir()
+    (folder / "dxg").touch()
+    return folder
+
+
+def without_hip(root, tmp_path):
+    if Path("/opt/rocm").exists() or "ROCM_PATH" in os.environ:
+        pytest.skip("this machine has a ROCm of its own")
+    return without(root, tmp_path, "libamdhip64*")
+
+
 def info(root, machine, **options):
     """The paragraph on rocm."""
     paragraphs = python(root, "-c", INFO, machine, **options).stdout.split("\n\n")
@@ -43,7 +59,7 @@ def info(root, machine, **options):
 
 
 def test_a_whole_install_lacks_nothing(install, machine):
-    said = info(install(), machine)
+    said = info(install(), machine, gpus=["gfx1100"])
     assert said.startswith("rocm: functional") and "missing" not in said and "cross_correlation" in said
     assert f"MIOpen: found: {install()}/lib/libMIOpen.so.1" in said and f"HSA: found: {install()}/lib/" in said
 
@@ -72,6 +88,32 @@ def test_a_variable_that_hides_everything(install, machine, name):
     assert said.startswith("rocm: not functional") and f": check {name}='7', which may hide it\n" in said
 
 
+def test_wsl_gets_its_own_advice(install, wsl):
+    said = info(install("7.2"), wsl, gpus=[])
+    assert "librocdxg" in said and "set HSA_ENABLE_DXG_DETECTION=1" in said and "load the amdgpu" not in said
+    assert "set HSA_ENABLE" not in info(install("7.2"), wsl, gpus=[], env={"HSA_ENABLE_DXG_DETECTION": "1"})
+    assert info(install("7.2"), wsl).startswith("rocm: functional")
+
+
+def test_wsl_names_the_hsa_of_pytorchs_wheel(install, wsl, tmp_path):
+    lib = torch_wheel(install(), tmp_path / "site")
+    said = info(install(), wsl, gpus=[], env={"HAL_ROCM_PATH": "", "PYTHONPATH": str(tmp_path / "site")})
+    assert f"replace PyTorch's {lib}/libhsa-runtime64.so" in said and "HAL_ROCM_PATH can name another" in said
+
+
+def test_wsl_falls_to_the_cpu_in_silence_only_with_no_sign_of_amd(install, wsl, tmp_path):
+    def warning(root):
+        env = {"HAL_DEVICE": "", "HAL_DISABLE_PLUGINS": "cuda"}
+        return python(root, "-c", MACHINE + "assert hal.device().backend == 'cpu'", wsl, gpus=[], env=env).stderr
+
+    assert "librocdxg" in warning(install())
+    bare = without_hip(install(), tmp_path)
+    assert warning(bare) == ""
+    (driver := wsl / "drivers/u0198633.inf_amd64_f6ca/B025777").mkdir(parents=True)
+    (driver / "amdxc64.so").touch()
+    assert "install the HIP runtime" in (said := warning(bare)) and "librocdxg" in said
+
+
 def test_a_card_that_the_runtime_passes_over(install, machine):
     assert "does not know the machine's gfx1201, so install a newer one" in info(install("5.7"), machine, gpus=[])
     assert "check with rocminfo" in info(install(), machine, gpus=[])
@@ -86,15 +128,15 @@ def test_a_card_that_the_compiler_does_not_know(install, machine):
 
 
 def test_no_runtime(install, machine, tmp_path):
-    if Path("/opt/rocm").exists() or "ROCM_PATH" in os.environ:
-        pytest.skip("this machine has a ROCm of its own")
-    said = info(without(install(), tmp_path, "libamdhip64*"), machine)
+    said = info(without_hip(install(), tmp_path), machine)
     assert f"libamdhip64.so was not found in {tmp_path}/lib" in said and "or set HAL_ROCM_PATH" in said
 
 
 @pytest.mark.parametrize("name", ["rocBLAS", "rocRAND", "MIOpen"])
 def test_a_missing_library(install, machine, tmp_path, name):
-    said = info(without(install(), tmp_path, f"lib{name.lower() if name[0] == 'r' else name}*"), machine)
+    said = info(
+        without(install(), tmp_path, f"lib{name.lower() if name[0] == 'r' else name}*"), machine, gpus=["gfx90a"]
+    )
     (line,) = (line for line in said.splitlines() if ": missing" in line)
     assert said.startswith("rocm: functional") and f"{name}: missing" in line and f"install the {name} that" in line
 
@@ -107,28 +149,3 @@ def test_filters_are_flipped_with_one_warning_without_miopen(install, tmp_path):
     """
     assert python(install(), "-Walways", "-c", code).stderr == ""
     assert python(without(install(), tmp_path, "libMIOpen*"), "-Walways", "-c", code).stderr.count("the MIOpen") == 1
-
-
-@pytest.mark.parametrize(
-    "catalogue",
-    [
-        "library/TensileLibrary_lazy_gfx942.dat",
-        "4.4.1/library/TensileLibrary_gfx942.dat",
-        "library/gfx942-xnack-/TensileLibrary_lazy_gfx942.yaml",
-    ],
-)
-def test_rocblas_is_kept_from_a_card_that_it_has_no_kernels_for(install, machine, tmp_path, catalogue):
-    root = without(install(), tmp_path, "nothing")
-    (path := root / "lib/rocblas" / catalogue).parent.mkdir(parents=True)
-    path.touch()
-    said = info(root, machine)
-    assert "rocBLAS for gfx1100: missing" in said and "kernels for gfx942 only" in said and said.count(": missing") == 1
-    code = """if True:
-        import sys, hal_core as hal
-        sys.path.insert(0, sys.argv[1])
-        import control
-        for device, handles in (("rocm:1", 0), ("rocm:0", 1)):
-            a = hal.array([[1.0, 2], [3, 4]], device=device)
-            assert hal.blas.gemm(a, a).numpy().tolist() == [[7, 10], [15, 22]] and control.live()["handles"] == handles
-    """
-    assert python(root, "-c", code, SOURCES).stderr.count("install a rocBLAS built for gfx1100") == 1

@@ -23,6 +23,7 @@ scenario = scenarios("scenarios.py")
         "finishes_a_download_that_ctrl_c_cuts_short",
         "captures_again_when_another_thread_spoils_it",
         "keeps_events_past_their_streams",
+        "marks_without_timing",
         "compiles_without_starting",
     ],
 )
@@ -90,6 +91,20 @@ def test_all_of_64_gpus_are_listed(install):
     )
 
 
+@pytest.mark.parametrize(
+    ("version", "gpus", "ranks"),
+    [
+        ("5.7", "gfx1036 gfx1100", "1 1"),  # This HIP calls nothing integrated.
+        ("7.2", "gfx1152 gfx1100", "1 1"),
+        ("6.4", "gfx1100 gfx1036", "0 0"),
+        ("6.4", "gfx1100 gfx1036 gfx1100", "0 2 0"),
+    ],
+)
+def test_an_integrated_gpu_is_passed_over(install, version, gpus, ranks):
+    devices = [f"rocm:{index}" for index in ranks.split()]
+    scenario(install(version), "chooses", devices[0], *devices, gpus=gpus.split(), env={"HAL_DEVICE": ""})
+
+
 def test_both_visibility_filters_apply(install):
     filters = {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}
     scenario(install(), "lists", "0000:13:00.0", gpus=["gfx90a"] * 4, env=filters)
@@ -108,7 +123,7 @@ def test_the_compiler_never_comes_from_another_install(install, tmp_path):
 
 
 def test_the_search_order(install, tmp_path):
-    places = {"HAL_ROCM_PATH": "a", "ROCM_PATH": "b", "PYTHONPATH": "c/_rocm_sdk_core", "LD_LIBRARY_PATH": "d"}
+    places = {"HAL_ROCM_PATH": "a", "PYTHONPATH": "b/_rocm_sdk_core", "ROCM_PATH": "c", "LD_LIBRARY_PATH": "d"}
     for place in places.values():
         shutil.copytree(install() / "lib", tmp_path / place / "lib")
     env = {variable: str(tmp_path / place[0]) for variable, place in places.items()}

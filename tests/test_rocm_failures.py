@@ -37,6 +37,7 @@ SWEEPS = {
     ("handles", "6.4"): " ".join(
         name for name in prototypes(blas.NAMES.declarations()) if "handle" in name or "_set_" in name
     ),
+    ("version", "6.4"): "rocblas_get_version_string",
     ("routines", "6.4"): " ".join(symbol for _, _, symbol, _ in blas.NAMES.signatures()),
     ("generators", "6.4"): " ".join(prototypes(rng.ROCRAND)),
 }
@@ -52,7 +53,7 @@ def test_each_call_is_failed_in_turn(install, job, version):
 
 def test_the_sweeps_cover_every_call_that_can_fail():
     everything = declarations.HIP + declarations.HIPRTC + declarations.COMGR + hsa.HSA + rng.ROCRAND
-    declared = prototypes(everything + blas.NAMES.declarations())
+    declared = prototypes(everything + blas.NAMES.declarations() + blas.VERSION_QUERY)
     with_a_status = {name for name, pointer in declared.items() if pointer.startswith("int ")}
     explaining = {"hipGetLastError", "hsa_status_string"}
     assert with_a_status - explaining == set(" ".join(SWEEPS.values()).split())

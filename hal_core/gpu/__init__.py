@@ -8,6 +8,7 @@ from hal_core.gpu.fabric import Fabric, Located
 from hal_core.gpu.rtc import RuntimeCompiler
 from hal_core.gpu.survey import describe_libraries, has_gpu
 from hal_core.gpu.table_driver import DriverTable, IpcTable, PeerTable, TableDriver
+from hal_core.runtime.native import is_loaded
 
 __all__ = [
     "Binding",
@@ -27,4 +28,5 @@ __all__ = [
     "describe_libraries",
     "has_gpu",
     "install_folders",
+    "is_loaded",
 ]

@@ -14,16 +14,24 @@ from hal_core.errors import BackendError, DeviceUnavailableError
 from hal_core.runtime.native import open_library
 
 
-def install_folders(variables: Sequence[str], wheels: Sequence[str], default: str) -> list[Path | None]:
-    """Where to look for a toolkit: the roots that `variables` name, pip's `wheels`, the loader's path, `default`."""
+def install_folders(
+    variables: Sequence[str], wheels: Sequence[str], default: str, *, common: Sequence[str] = ()
+) -> list[Path | None]:
+    """Where to look for a toolkit: the roots that `variables` name, pip's `wheels`, the loader's path, `default`.
+
+    The `common` variables, which are set for every program's sake, come after the wheels. A package that is imported
+    later loads its wheel's copy whatever they say, and a process can have only one.
+    """
 
     def below(root: str) -> list[Path]:
         root = os.path.abspath(root)
         return [*(path for name in ("lib", "lib64") if (path := Path(root, name)).is_dir()), Path(root)]
 
-    named = [path for variable in variables if (root := os.environ.get(variable)) for path in below(root)]
-    installed = [path for wheel in wheels for site in sys.path if (path := Path(site, wheel).absolute()).is_dir()]
-    return [*named, *installed, None, *below(default)]
+    def named(variables: Sequence[str]) -> list[Path]:
+        return [path for variable in variables if (root := os.environ.get(variable)) for path in below(root)]
+
+    installed = [path for site in sys.path for wheel in wheels if (path := Path(site, wheel).absolute()).is_dir()]
+    return [*named(variables), *installed, *named(common), None, *below(default)]
 
 
 class _Symbols:
@@ -57,10 +65,7 @@ class Binding:
         reuse: bool = True,
     ) -> None:
         searcher: Any = _cffi_backend.FFI()
-        try:
-            library = open_library(searcher, sonames, folders, reuse=reuse)
-        except DeviceUnavailableError as error:
-            raise DeviceUnavailableError(f"{error}: {advice}") from None
+        library = open_library(searcher, sonames, folders, reuse=reuse, advice=advice)
         from hal_core.gpu.declarations import declared  # After the search: most machines lack most libraries.
 
         self.ffi = declared(declarations)

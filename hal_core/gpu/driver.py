@@ -95,6 +95,10 @@ class Driver(Protocol):
     @abstractmethod
     def create_event(self) -> int: ...
 
+    def create_untimed_event(self, stream: int) -> int:
+        """An event to be recorded on `stream`, and never given to `elapsed`."""
+        return self.create_event()
+
     @abstractmethod
     def destroy_event(self, event: int) -> None: ...
 

@@ -76,7 +76,12 @@ class GpuStreams(Streams):
         self.call(self.driver.synchronize_stream, stream)
 
     def record(self, stream: int) -> int:
-        event = self.call(self.driver.create_event)
+        return self._record(self.call(self.driver.create_event), stream)
+
+    def mark(self, stream: int) -> int:
+        return self._record(self.call(self.driver.create_untimed_event, stream), stream)
+
+    def _record(self, event: int, stream: int) -> int:
         try:
             self.call(self.driver.record_event, event, stream)
         except BaseException:

@@ -89,6 +89,8 @@ class DriverTable:
     peers: PeerTable | None = None
     ipc: IpcTable | None = None
     """With it, declare `capabilities.IPC` among a device's optional ones."""
+    untimed_event: int = 0
+    """The flag of an event that takes no time stamp."""
 
 
 class TableDriver(Driver):
@@ -149,6 +151,9 @@ class TableDriver(Driver):
 
     def create_event(self) -> int:
         return self._create(self.table.create_event, 0)
+
+    def create_untimed_event(self, stream: int) -> int:
+        return self._create(self.table.create_event, self.table.untimed_event)
 
     def destroy_event(self, event: int) -> None:
         self.api.call(self.table.destroy_event, event)

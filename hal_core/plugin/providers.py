@@ -38,6 +38,8 @@ class DeviceInfo:
     max_private_memory: int = 64 * 1024
     wave_size: int = 1
     compute_units: int = 1
+    integrated: bool = False
+    """Whether it is a GPU inside the host's processor. One that is not is chosen first."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,10 +41,39 @@ def _is_named(name: str, stem: str) -> bool:
     return bool(dot) and (base == stem or (head == stem and all(digit in "0123456789abcdef" for digit in tag)))
 
 
+def is_loaded(stem: str) -> bool:
+    """Whether this process has a copy of a library, named without its ".so"."""
+    return bool(_mapped(stem))
+
+
+def _unmet_need(candidate: str, complaint: str) -> str | None:
+    """The cause and its fix, if the loader found a library but not what that needs."""
+    if old := re.search(r"([^\s:]+): version `([^']+)' not found", complaint):
+        needed = Path(old[1]).name
+        cause = f"{candidate} needs {old[2]}, and {old[1]} is too old to have it"
+        if not needed.startswith(("libstdc++", "libgcc_s")):
+            return f"{cause}: update {needed}, or use a build of {Path(candidate).name} for this system"
+        # A process has one copy, that of whichever module asked first, so a newer one beside the library goes unused.
+        beside = Path(candidate).with_name(needed)
+        newer = beside if beside.is_absolute() and beside.exists() and not beside.samefile(old[1]) else "a newer one"
+        return (
+            f"{cause}: start Python with LD_PRELOAD set to {newer}, "
+            "or update it (under conda: conda install -c conda-forge libstdcxx-ng)"
+        )
+    if absent := re.search(r"([^\s:]+): cannot open shared object file: No such file", complaint):
+        return f"{candidate} needs {absent[1]}, which was not found: install it, or add its folder to LD_LIBRARY_PATH"
+    return None
+
+
 def open_library(
-    ffi: FFI, sonames: Sequence[str], folders: Iterable[str | os.PathLike[str] | None], *, reuse: bool = True
+    ffi: FFI,
+    sonames: Sequence[str],
+    folders: Iterable[str | os.PathLike[str] | None],
+    *,
+    reuse: bool = True,
+    advice: str = "",
 ) -> Library:
-    """Open the first of `sonames` that loads, or raise `DeviceUnavailableError` with what was tried.
+    """Open the first of `sonames` that loads, or raise `DeviceUnavailableError` with what was tried and `advice`.
 
     If `reuse`, a copy that is already loaded comes first. Then come `folders` in order; None is the loader's path.
     """
@@ -52,17 +82,19 @@ def open_library(
     candidates = [str(path) for path in _mapped(stem)] if reuse else []
     for place in places:
         candidates += sonames if place is None else [str(p) for name in sonames if (p := Path(place, name)).exists()]
-    broken = []
+    broken: dict[str, str] = {}
+    fix = f": {advice}" if advice else ""
     for candidate in candidates:
         try:
             symbols = ffi.dlopen(candidate)
         except OSError as error:
             if f"{candidate}: cannot open shared object file" not in str(error):
-                broken.append(str(error).partition(".  Additionally")[0])
+                complaint = str(error).partition(".  Additionally")[0]
+                broken.setdefault(os.path.realpath(candidate), _unmet_need(candidate, complaint) or complaint + fix)
             continue
         if os.path.isabs(candidate):
             return Library(symbols, Path(candidate), candidate)
         loaded = [path for path in _mapped(stem) if path.name.startswith(candidate)] or _mapped(stem)
         return Library(symbols, loaded[0] if loaded else Path(candidate), candidate)
     searched = ", ".join("the loader's path" if place is None else str(place) for place in places)
-    raise DeviceUnavailableError("; ".join(broken) or f"{stem}.so was not found in {searched}")
+    raise DeviceUnavailableError("; ".join(broken.values()) or f"{stem}.so was not found in {searched}{fix}")

@@ -38,6 +38,24 @@ def _ranked(gpu: bool) -> list[registry.Entry]:
     return [entry for _, entry in sorted(ranked, key=lambda pair: -pair[0])]
 
 
+def _discrete(found: list[Device]) -> list[Device]:
+    """The devices to choose among: the discrete ones, if there are any."""
+    return [each for each in found if not each.info.integrated] or found
+
+
+def _first_functional(candidates: list[registry.Entry]) -> registry.Entry | None:
+    """The first with a device. One whose GPUs are all integrated gives way to a later one with a discrete GPU."""
+    integrated = None
+    for entry in candidates:
+        if integrated and not (entry.backend and entry.backend.gpu):
+            continue
+        if found := entry.devices():
+            if not all(each.info.integrated for each in found):
+                return entry
+            integrated = integrated or entry
+    return integrated
+
+
 def _entry(name: str) -> registry.Entry:
     """The functional backend that `name` stands for."""
     known = registry.entries()
@@ -47,9 +65,8 @@ def _entry(name: str) -> registry.Entry:
         candidates = [known[name]]
     else:
         raise DeviceUnavailableError(f"there is no backend named {name!r}: the backends are {', '.join(known)}")
-    for entry in candidates:
-        if entry.devices():
-            return entry
+    if functional := _first_functional(candidates):
+        return functional
     reasons = "; ".join(f"{entry.name}: {entry.reason}" for entry in candidates) or "no GPU backend is installed"
     usable = ", ".join(str(found) for entry in known.values() for found in _without_starting(entry))
     raise DeviceUnavailableError(f"{name} is not available ({reasons}). This machine has {usable or 'no device'}")
@@ -60,14 +77,13 @@ def _without_starting(entry: registry.Entry) -> list[Device]:
 
 
 def _best() -> Device:
-    passed: list[registry.Entry] = []
-    for entry in _ranked(gpu=False):
-        if found := entry.devices():
-            if entry.backend and not entry.backend.gpu:
-                _warn_of_unusable(passed, found[0])
-            return found[0]
-        passed.append(entry)
-    return device("cpu")
+    ranked = _ranked(gpu=False)
+    if not (entry := _first_functional(ranked)):
+        return device("cpu")
+    chosen = _discrete(entry.devices())[0]
+    if entry.backend and not entry.backend.gpu:
+        _warn_of_unusable(ranked[: ranked.index(entry)], chosen)
+    return chosen
 
 
 def _warn_of_unusable(passed: list[registry.Entry], chosen: Device) -> None:
@@ -80,7 +96,7 @@ def _warn_of_unusable(passed: list[registry.Entry], chosen: Device) -> None:
 def device(spec: DeviceSpec = None) -> Device:
     """The device that `spec` names: "cpu", "name", "name:1", "gpu" or a device. A named device never falls back.
 
-    With no spec: `HAL_DEVICE`, else the best accelerator, else the CPU.
+    With no spec: `HAL_DEVICE`, else the best accelerator, else the CPU. With no index: the first discrete device.
     """
     if isinstance(spec, Device):
         return spec
@@ -94,7 +110,7 @@ def device(spec: DeviceSpec = None) -> Device:
     found = _entry(name).devices()
     if colon and not (index.isdecimal() and int(index) < len(found)):
         raise DeviceUnavailableError(f"{spec} does not exist: this machine has {' and '.join(map(str, found))}")
-    result = found[int(index or 0)]
+    result = found[int(index)] if colon else _discrete(found)[0]
     if name != "gpu":  # A plugin that is registered later may be a better GPU.
         _named[spec] = result
     return result
@@ -114,7 +130,10 @@ def devices(backend: str | None = None) -> list[Device]:
 
 
 def device_for_rank(rank: int | None = None, backend: str | None = None) -> Device:
-    """The device for a process, round robin. With no rank, the node-local one that the job's launcher set, else 0."""
+    """The device for a process, round robin. With no rank, the node-local one that the job's launcher set, else 0.
+
+    An integrated GPU gets no rank if its backend has a discrete one.
+    """
     if rank is None:
         variable = next((name for name in _RANK_VARIABLES if os.environ.get(name)), None)
         text = os.environ[variable].strip() if variable else "0"
@@ -123,7 +142,7 @@ def device_for_rank(rank: int | None = None, backend: str | None = None) -> Devi
         rank = int(text)
     if operator.index(rank) < 0:
         raise ValueError(f"a rank cannot be negative, got {rank}")
-    found = _entry(backend.strip().lower() if backend else device().backend).devices()
+    found = _discrete(_entry(backend.strip().lower() if backend else device().backend).devices())
     return found[rank % len(found)]
 
 

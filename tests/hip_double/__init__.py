@@ -61,6 +61,9 @@ def build(root: Path, version: str = "6.4", include: str | None = None, kernels:
     for name, objects in libraries.items():
         gxx("-shared", *objects, control, f"-Wl,-soname,{name},-rpath,$ORIGIN", "-o", lib / name)
     (lib / "libMIOpen.so.1").write_text("This is to be found and never loaded.")
+    (catalogues := lib / "rocblas/library").mkdir(parents=True)
+    for architecture in ("gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"):
+        (catalogues / f"TensileLibrary_lazy_{architecture}.dat").touch()
     return root
 
 
@@ -69,7 +72,8 @@ def environment(root: Path, gpus: Sequence[str] = GPUS, memory: int = 16 << 30, 
 
     The cards take turns among `cpus` NUMA nodes. One named "gfx942/4" is split into four partitions.
     """
-    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
+    settings = ("_VISIBLE_DEVICES", "ROCBLAS_TENSILE_LIBPATH", "HSA_ENABLE_DXG_DETECTION")
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith(settings)}
     return inherited | {
         "HAL_ROCM_PATH": str(root),
         "HAL_CACHE_DIR": str(root / "cache"),

@@ -14,7 +14,7 @@ enum hipError_t : int {
     hipErrorInvalidDevicePointer = 17, hipErrorInvalidContext = 201, hipErrorPeerAccessAlreadyEnabled = 704,
 };
 enum hipDeviceAttribute_t : int {
-    hipDeviceAttributeCanMapHostMemory = 3, hipDeviceAttributeManagedMemory = 24,
+    hipDeviceAttributeCanMapHostMemory = 3, hipDeviceAttributeIntegrated = 16, hipDeviceAttributeManagedMemory = 24,
     hipDeviceAttributeMaxThreadsPerBlock = 56, hipDeviceAttributeMultiprocessorCount = 63,
     hipDeviceAttributeMaxSharedMemoryPerBlock = 74, hipDeviceAttributeWarpSize = 87,
 };
@@ -23,6 +23,7 @@ enum hipStreamCaptureMode : int { hipStreamCaptureModeRelaxed = 2 };
 enum hiprtcResult : int {
     HIPRTC_SUCCESS, HIPRTC_ERROR_INVALID_PROGRAM = 4, HIPRTC_ERROR_COMPILATION = 6, HIPRTC_ERROR_INTERNAL_ERROR = 11,
 };
+enum { hipEventDisableTiming = 2 };
 enum { hipStreamNonBlocking = 1, hipMemAttachGlobal = 1, hipIpcMemLazyEnablePeerAccess = DOUBLE_MAJOR > 5 };
 enum hipMemoryType : int { hipMemoryTypeHost = DOUBLE_MAJOR > 5, hipMemoryTypeDevice, hipMemoryTypeManaged = 3 + (DOUBLE_MAJOR < 6) };
 struct hipPointerAttribute_t { hipMemoryType type; int device; void *devicePointer, *hostPointer; int isManaged, a; };

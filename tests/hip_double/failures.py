@@ -158,6 +158,13 @@ def routines():
     return failed
 
 
+def version():
+    control.fail("rocblas_get_version_string")
+    assert "does not work (rocblas_get_version_string failed" in BACKEND.libraries()["rocBLAS"]
+    assert BACKEND.libraries()["rocBLAS"].startswith("found")
+    return [control.failed()]
+
+
 def stranded(error):
     """What a failure may leave behind: the object of a failed release."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -274,5 +281,5 @@ if __name__ == "__main__":
         if name == "sharing":
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             THEIRS = pickle.load(others.enter_context(subprocess.Popen([sys.executable, "-c", OWNER], **pipes)).stdout)
-        special = {"start": sweep_start, "routines": routines}
+        special = {"start": sweep_start, "routines": routines, "version": version}
         print(json.dumps(list(special[name]() if name in special else sweep_job(globals()[name]))))

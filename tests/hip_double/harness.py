@@ -70,3 +70,26 @@ def without(root, tmp_path, library):
     copy = shutil.copytree(root / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns(library)).parent
     (copy / "control.so").symlink_to(root / "control.so")
     return copy
+
+
+def torch_wheel(root, site):
+    """Lay an install out in `site` as PyTorch's wheel has it, and give its folder of libraries.
+
+    The files lose their versions, and so do the names by which they link to each other. Each keeps its own SONAME, and
+    the names that it opens at run time. Importing this `torch` loads them, and nothing else.
+    """
+    lib = shutil.copytree(root / "lib", site / "torch/lib")
+    bare = {path.name: f"{path.name.partition('.so')[0]}.so" for path in lib.glob("*.so.*")}
+    for name in bare:
+        image = (lib / name).read_bytes()
+        for other in bare.keys() - {name}:
+            if "comgr" not in other:
+                image = image.replace(other.encode(), bare[other].encode().ljust(len(other), b"\0"))
+        (lib / name).unlink()
+        (lib / bare[name]).write_bytes(image)
+    (site / "torch/__init__.py").write_text(
+        "import ctypes\n"
+        "for name in ('amd_comgr', 'rocblas', 'amdhip64'):\n"
+        "    hip = ctypes.CDLL(f'{__path__[0]}/lib/lib{name}.so', ctypes.RTLD_GLOBAL)\n"
+    )
+    return lib

@@ -12,6 +12,7 @@ struct Card {
     size_t memory;
 
     bool cdna() const { return !architecture.compare(0, 4, "gfx9"); }
+    bool integrated() const { return architecture == "gfx1036" || architecture == "gfx1152"; }
     int domain() const { return slot / 32; }
     int bus() const { return 0x10 + slot % 32; }
     // xGMI joins the CDNA cards, and PCIe the others. Between the two families there is no way.

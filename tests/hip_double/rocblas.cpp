@@ -1,6 +1,8 @@
 // The double of rocBLAS: plain loops that run late on the double of HIP, behind the checks of a reference BLAS.
 #include <complex>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -8,6 +10,8 @@
 
 #include "control.h"
 #include "work.h"
+
+extern "C" const char *double_architecture(int gpu);
 
 namespace {
 
@@ -87,7 +91,15 @@ struct Brain {
     }
 };
 
+const char *version() {
+    const char *chosen = getenv("HIP_DOUBLE_ROCBLAS");
+    return chosen ? chosen : DOUBLE_MAJOR < 6 ? "3.1.0.a1" : DOUBLE_MAJOR < 7 ? "4.4.1.a1" : "5.2.0.a1";
+}
+
 template <class S, class T> int product(Handle &h, S alpha, S beta, Matrices<T> a, Matrices<T> b, Matrices<T> c) {
+    static const char *first = double_architecture(h.gpu);
+    REQUIRE(atof(version()) > 5.35 || !strcmp(first, double_architecture(h.gpu)), INTERNAL_ERROR,
+            "a product on a second architecture, for which the real one takes the first one's kernels");
     return submit(h, HOST, [=] {
         for (long batch = 0; batch < c.count; batch++)
             for (long j = 0; j < c.columns; j++)
@@ -111,6 +123,11 @@ using Z = std::complex<double>;
     }
 
 extern "C" const char *rocblas_status_to_string(int) { return "a double's status"; }
+
+extern "C" int rocblas_get_version_string(char *text, size_t size) {
+    if (double_should_fail(__func__)) return INTERNAL_ERROR;
+    return snprintf(text, size, "%s", version()), SUCCESS;
+}
 
 extern "C" int rocblas_create_handle(uintptr_t *which) {
     static uintptr_t next;

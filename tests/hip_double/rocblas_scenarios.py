@@ -97,6 +97,21 @@ def is_missing():
     assert "install the rocBLAS that belongs to" in str(warning.message)
 
 
+def multiplies(*expected):
+    """Each of `expected` is a device, "=", and words of the reason why rocBLAS is kept from it, if it is."""
+    for device, _, reason in (each.partition("=") for each in expected):
+        a, before = hal.array([[1.0, 2], [3, 4]], device=device), handles()
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            for _ in range(2):
+                assert blas.gemm(a, a).numpy().tolist() == [[7, 10], [15, 22]]
+        assert handles() - before == (not reason)
+        assert [reason in str(warning.message) for warning in said] == [True] * bool(reason), said
+        libraries = next(backend for backend in hal.backends() if backend.name == "rocm").libraries
+        state = libraries.get(f"rocBLAS for {a.device.info.architecture}", "")
+        assert reason in state and state.startswith("missing") == bool(reason)
+
+
 def is_strict():
     x = hal.array(np.ones(32), device="rocm:0")
     library, handle = rocblas(), ctypes.c_void_p()
@@ -112,5 +127,5 @@ def is_strict():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])
     assert control.misuses() == 0

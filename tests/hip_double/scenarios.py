@@ -235,6 +235,36 @@ def keeps_events_past_their_streams():
     assert (control.live()["streams"], control.live()["events"]) == (1, 0)
 
 
+def marks_without_timing():
+    device, hip, native = hal.device("rocm:0"), control.runtime(), ctypes.c_void_p()
+    assert hip.hipStreamCreateWithPriority(ctypes.byref(native), 1, 0) == 0
+    streams, x, waiter = device.streams, hal.array(np.ones(8)), hal.Stream()
+    # An event of another library's stream is polled by timing it, so it keeps its time.
+    for stream, timed in ((hal.Stream(), 0), (hal.Stream.from_handle(device, native.value), 1)):
+        with stream:
+            saxpy(x, 1.0, x, ndrange=8)
+        before = hip.double_timed_events()
+        event = streams.mark(stream.handle)
+        assert hip.double_timed_events() - before == timed and not streams.done(event, False)
+        streams.wait(waiter.handle, event)
+        streams.synchronize(waiter.handle)
+        assert streams.done(event, False) and streams.done(event, True)
+        streams.release(event)
+    assert x.numpy().tolist() == [4] * 8
+    before = hip.double_timed_events()
+    for ours in (waiter, hal.Stream()):
+        with ours:
+            saxpy(x, 1.0, x, ndrange=8)
+    waiter.synchronize()
+    assert x.numpy().tolist() == [16] * 8 and hip.double_timed_events() == before
+
+
+def chooses(default, *ranks):
+    assert {str(hal.device(spec)) for spec in (None, "gpu", "rocm")} == {default} == {str(hal.ones(2).device)}
+    assert tuple(str(hal.device_for_rank(rank)) for rank in range(len(ranks))) == ranks
+    assert [hal.device(f"rocm:{each.index}") for each in hal.devices("rocm")] == hal.devices("rocm")
+
+
 def quadrupling(device):
     """An array of ones, and a graph of two launches that each double it."""
     x = hal.array(np.ones(8), device=device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hal_core import HalError
@@ -11,6 +12,9 @@ from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, Toolc
 
 if TYPE_CHECKING:
     from hal_cuda.toolchain import Nvrtc
+
+WSL_DRIVER = Path("/usr/lib/wsl/lib/libcuda.so.1")
+"""What NVIDIA's Windows driver gives to WSL2, which shows the GPU neither on its bus nor under its own name."""
 
 
 class CudaBackend(GpuBackend):
@@ -67,4 +71,4 @@ class CudaBackend(GpuBackend):
         )
 
     def hardware_present(self) -> bool:
-        return has_gpu(0x10DE, "/dev/nvidiactl")
+        return has_gpu(0x10DE, "/dev/nvidiactl") or WSL_DRIVER.exists()

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from enum import IntEnum
 
-from hal_core.gpu import BlasLibrary, BlasNames, install_folders
+from hal_core import DeviceUnavailableError
+from hal_core.gpu import Binding, BlasLibrary, BlasNames
+from hal_cuda.libraries import toolkit_folders
 
 
 class Cublas(IntEnum):
@@ -55,7 +58,9 @@ _WHEELS = {13: "nvidia-cublas", 12: "nvidia-cublas-cu12"}
 def open_cublas(driver_major: int) -> BlasLibrary:
     """Open a cuBLAS that the driver can run. A copy that the process already has comes first."""
     majors = [12] if driver_major < 13 else [13, 12]
-    variables = ("HAL_CUDA_PATH", "CUDA_PATH", "CUDA_HOME")
-    folders = install_folders(variables, ("nvidia/cu13/lib", "nvidia/cublas/lib"), "/usr/local/cuda")
+    folders = toolkit_folders("cublas")
     advice = f"run `pip install {_WHEELS[majors[0]]}`, or set HAL_CUDA_PATH to a CUDA {majors[0]} toolkit"
+    # cuBLAS asks for this by bare name, and LD_LIBRARY_PATH would give it another toolkit's, for PyTorch to inherit.
+    with contextlib.suppress(DeviceUnavailableError):  # Opening cuBLAS says what is missing.
+        Binding("", [f"libcublasLt.so.{major}" for major in majors], folders, advice)
     return BlasLibrary(NAMES, [f"libcublas.so.{major}" for major in majors], folders, advice)

@@ -43,6 +43,7 @@ _TABLE = DriverTable(
     destroy_graph="cuGraphExecDestroy",
     relaxed_capture=Cu.CU_STREAM_CAPTURE_MODE_RELAXED,
     non_blocking=Cu.CU_STREAM_NON_BLOCKING,
+    untimed_event=Cu.CU_EVENT_DISABLE_TIMING,
     out_of_memory=Cu.CUDA_ERROR_OUT_OF_MEMORY,
     not_ready=Cu.CUDA_ERROR_NOT_READY,
     peers=PeerTable(
@@ -110,6 +111,7 @@ class CudaDriver(TableDriver):
             max_shared_memory=attribute(Cu.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
             wave_size=attribute(Cu.CU_DEVICE_ATTRIBUTE_WARP_SIZE),
             compute_units=attribute(Cu.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            integrated=bool(attribute(Cu.CU_DEVICE_ATTRIBUTE_INTEGRATED)),
         )
 
     def device_id(self, index: int) -> int:

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from hal_core.gpu import Binding, install_folders
 from hal_cuda import declarations
 
 _NVRTC_WHEELS = {13: "nvidia-cuda-nvrtc", 12: "nvidia-cuda-nvrtc-cu12"}
+
+
+def toolkit_folders(package: str) -> list[Path | None]:
+    """Where to look for a library that pip's `package` has for CUDA 12. Some wheels of PyTorch hold their own."""
+    wheels = ("torch/lib", "nvidia/cu13/lib", f"nvidia/{package}/lib")
+    return install_folders(("HAL_CUDA_PATH",), wheels, "/usr/local/cuda", common=("CUDA_PATH", "CUDA_HOME"))
 
 
 def open_cuda() -> Binding:
@@ -29,8 +37,7 @@ def cuda_version(cuda: Binding) -> tuple[int, int]:
 def open_nvrtc(driver_major: int | None) -> Binding:
     """Open an NVRTC whose output the driver can load. A copy that the process already has comes first."""
     majors = [12] if driver_major and driver_major < 13 else [13, 12]
-    variables = ("HAL_CUDA_PATH", "CUDA_PATH", "CUDA_HOME")
-    folders = install_folders(variables, ("nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"), "/usr/local/cuda")
+    folders = toolkit_folders("cuda_nvrtc")
     advice = f"run `pip install {_NVRTC_WHEELS[majors[0]]}`, or set HAL_CUDA_PATH to a CUDA {majors[0]} toolkit"
     return Binding(declarations.NVRTC, [f"libnvrtc.so.{major}" for major in majors], folders, advice)
 

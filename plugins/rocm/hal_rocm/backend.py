@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hal_core import BackendError, DeviceUnavailableError
-from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
+from hal_core.gpu import Binding, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
 from hal_core.plugin import Blas, DeviceInfo, Rng, capabilities, hookimpl
 
 if TYPE_CHECKING:
     from hal_core import Device
+    from hal_rocm.blas import RocblasLibrary
+    from hal_rocm.catalogues import Catalogues
     from hal_rocm.driver import HipDriver
     from hal_rocm.toolchain import Hiprtc
 
@@ -25,6 +27,7 @@ class RocmBackend(GpuBackend):
     dlpack_devices = (10,)
     priority = 20
     driver: HipDriver
+    blas: RocblasLibrary
     _architectures: Sequence[str] = ()
     """Those of the GPUs, once the runtime has started and has a compiler."""
 
@@ -68,7 +71,8 @@ class RocmBackend(GpuBackend):
 
     @hookimpl
     def hal_blas(self, device: Device) -> Blas | None:
-        if device.backend == self.name and (reason := self._why_no_blas_kernels(device.info.architecture)):
+        catalogues = self._catalogues() if device.backend == self.name else None
+        if catalogues and (reason := catalogues.claim(device.info.architecture)):
             warnings.warn(f"hal.blas uses slower, portable kernels on {device}: {reason}", RuntimeWarning, stacklevel=1)
             return None
         return super().hal_blas(device)
@@ -77,15 +81,24 @@ class RocmBackend(GpuBackend):
         hip = self._hip
         from hal_rocm.driver import HipDriver
 
+        with contextlib.suppress(DeviceUnavailableError):  # `devices` reports that.
+            self.open_toolchain()  # It loads this install's comgr, which HIP asks for by bare name as it starts.
         return HipDriver(hip, self._why_no_device)
 
     def _why_no_device(self) -> str:
         from hal_rocm.diagnosis import why_no_device
 
         try:
-            return why_no_device(self._hiprtc.architectures)
-        except DeviceUnavailableError:
-            return why_no_device(())
+            known, lack = self._hiprtc.architectures, ""
+        except DeviceUnavailableError as error:
+            known, lack = [], f"; {error}"
+        return why_no_device(self._hip.path, known) + lack + self._other_install()
+
+    def _other_install(self) -> str:
+        """What to add to the reason why this ROCm cannot use a GPU, as a wheel's is taken before the system's."""
+        from hal_rocm.libraries import is_from_wheel
+
+        return "; this ROCm came with pip, and HAL_ROCM_PATH can name another" if is_from_wheel(self._hip.path) else ""
 
     def devices(self) -> Sequence[DeviceInfo]:
         infos = super().devices()
@@ -108,14 +121,15 @@ class RocmBackend(GpuBackend):
         if architecture in self._hiprtc.architectures:
             return None
         advice = "install a newer ROCm, or hide that GPU with HIP_VISIBLE_DEVICES"
-        return f"{self._hiprtc.path} cannot compile for {architecture!r}: {advice}"
+        return f"{self._hiprtc.path} cannot compile for {architecture!r}: {advice}{self._other_install()}"
 
-    def _why_no_blas_kernels(self, architecture: str) -> str | None:
-        from hal_rocm.diagnosis import why_no_blas_kernels
+    def _catalogues(self) -> Catalogues | None:
+        """None without rocBLAS, whose lack is reported on its own."""
+        from hal_rocm.catalogues import Catalogues
 
         try:
-            return why_no_blas_kernels(self.blas.path, architecture)
-        except DeviceUnavailableError:  # The lack of the library itself is reported on its own.
+            return Catalogues(self.blas, self.driver.targets)
+        except DeviceUnavailableError:
             return None
 
     def open_fabric(self) -> Fabric:
@@ -133,10 +147,10 @@ class RocmBackend(GpuBackend):
     def open_toolchain(self) -> Toolchain:
         return self._hiprtc
 
-    def open_blas(self) -> BlasLibrary:
-        from hal_rocm.blas import open_rocblas
+    def open_blas(self) -> RocblasLibrary:
+        from hal_rocm.blas import RocblasLibrary
 
-        return open_rocblas(self._hip.path)
+        return RocblasLibrary(self._hip.path)
 
     def libraries(self) -> Mapping[str, str]:
         found = describe_libraries(
@@ -149,10 +163,12 @@ class RocmBackend(GpuBackend):
                 "MIOpen": self._miopen,
             }
         )
+        catalogues = self._catalogues() if self._architectures else None
         for architecture in self._architectures:
-            for name, why_not in (("hiprtc", self._why_no_compiler), ("rocBLAS", self._why_no_blas_kernels)):
-                if reason := why_not(architecture):
-                    found[f"{name} for {architecture}"] = f"missing: {reason}"
+            if reason := self._why_no_compiler(architecture):
+                found[f"hiprtc for {architecture}"] = f"missing: {reason}"
+            if catalogues and (reason := catalogues.why_not(architecture)):
+                found[f"rocBLAS for {architecture}"] = f"missing: {reason}"
         return found
 
     def missing(self, capability: str) -> str | None:
@@ -164,4 +180,11 @@ class RocmBackend(GpuBackend):
         return None
 
     def hardware_present(self) -> bool:
-        return has_gpu(0x1002, "/dev/kfd")
+        from hal_rocm.diagnosis import under_wsl, windows_has_driver
+
+        if not under_wsl():
+            return has_gpu(0x1002, "/dev/kfd")
+        try:  # WSL2's bus and device name no vendor. Whoever installed HIP there expects an AMD GPU.
+            return self._hip is not None
+        except DeviceUnavailableError:
+            return windows_has_driver()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from pathlib import Path
 
-from hal_core.gpu import BlasLibrary, BlasNames
-from hal_rocm.libraries import math_folders
+from hal_core import BackendError, DeviceUnavailableError
+from hal_core.gpu import Binding, BlasLibrary, BlasNames, is_loaded
+from hal_rocm.libraries import is_from_wheel, math_folders, unversioned
 
 
 class Rocblas(IntEnum):
@@ -45,10 +47,24 @@ _VERSIONS = {"7": (".5",), "6": (".4",), "5": (".3", ".0")}
 """By the major version of HIP. Debian's rocBLAS for HIP 5 is .0."""
 
 
-def open_rocblas(hip: Path) -> BlasLibrary:
-    """Open the rocBLAS that belongs to the runtime at `hip`. Any other would bring a second runtime with it."""
-    hip = hip.resolve()
-    major = hip.name.partition(".so.")[2][:1]
-    names = [f"librocblas.so{version}" for version in _VERSIONS.get(major, ("", ".5", ".4", ".3"))]
-    advice = f"install the rocBLAS that belongs to {hip}"
-    return BlasLibrary(NAMES, names, math_folders(hip), advice, reuse=False)
+VERSION_QUERY = "int rocblas_get_version_string(char *, size_t);"
+
+
+class RocblasLibrary(BlasLibrary):
+    """The rocBLAS that belongs to the runtime at `hip`. Any other would bring a second runtime with it."""
+
+    def __init__(self, hip: Path) -> None:
+        hip, loaded = hip.resolve(), is_loaded("librocblas")
+        major, folders = hip.name.partition(".so.")[2][:1], math_folders(hip)
+        names = [f"librocblas.so{version}" for version in _VERSIONS.get(major, ("", ".5", ".4", ".3"))]
+        advice = f"install the rocBLAS that belongs to {hip}"
+        super().__init__(NAMES, [*names, *unversioned("librocblas", folders)], folders, advice, reuse=False)
+        self.shared = loaded or is_from_wheel(self.path)
+        """Whether another package may call it too."""
+        query = Binding(VERSION_QUERY, [self.path.name], [self.path.parent], advice, reuse=False)
+        try:
+            text = query.get_text("rocblas_get_version_string")
+        except BackendError as error:
+            raise DeviceUnavailableError(f"{self.path} does not work ({error}): {advice}") from None
+        self.version = tuple(map(int, re.findall(r"\d+", text)[:3]))
+        """Its own, which is not ROCm's."""

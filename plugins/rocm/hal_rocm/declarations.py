@@ -97,11 +97,13 @@ class Hip(IntEnum):
     hipMemcpyDefault = 4
     hipStreamNonBlocking = 1
     hipStreamCaptureModeRelaxed = 2
+    hipEventDisableTiming = 2
     hipMemAttachGlobal = 1
     hipHostMallocPortable = 1
     hipHostMallocMapped = 2
     hipHostMallocCoherent = 1 << 30
     hipDeviceAttributeCanMapHostMemory = 3
+    hipDeviceAttributeIntegrated = 16
     hipDeviceAttributeManagedMemory = 24
     hipDeviceAttributeMaxThreadsPerBlock = 56
     hipDeviceAttributeMultiprocessorCount = 63

@@ -12,7 +12,29 @@ from pathlib import Path
 KERNEL_DRIVER = Path("/dev/kfd")
 RENDER_NODES = Path("/dev/dri")
 TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
+WSL_DEVICE = Path("/dev/dxg")
+WSL_DRIVERS = Path("/usr/lib/wsl/drivers")
+WSL_ADVICE = "under WSL2 the GPU needs AMD's Windows driver, ROCm 7.1 or later and AMD's librocdxg, and no amdgpu"
 _FILTERS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+
+def under_wsl() -> bool:
+    """Whether GPUs, of any vendor, are reached through Windows."""
+    return WSL_DEVICE.exists() and not KERNEL_DRIVER.exists()
+
+
+def windows_has_driver() -> bool:
+    """Whether AMD's graphics driver is among those that Windows shows to WSL2."""
+    return any(WSL_DRIVERS.glob("u0*/*/amdxc64.so"))
+
+
+def _wsl_causes(hip: Path) -> list[str | None]:
+    causes: list[str | None] = [WSL_ADVICE]
+    if os.environ.get("HSA_ENABLE_DXG_DETECTION") != "1":
+        causes.append("set HSA_ENABLE_DXG_DETECTION=1")
+    if hip.parent.parent.name == "torch" and (hsa := hip.with_name("libhsa-runtime64.so")).exists():
+        causes.append(f"if rocminfo lists the GPU, replace PyTorch's {hsa} with the one that rocminfo uses")
+    return causes
 
 
 def _cards() -> Iterator[tuple[str, Path]]:
@@ -39,10 +61,10 @@ def _obstacle(node: Path) -> str | None:
     return f"this user may not open {node}, so join the group that owns it ({group}) and log in again"
 
 
-def why_no_device(architectures: Collection[str]) -> str:
-    """Each cause that can be seen for HIP's finding no GPU. `architectures` are those that this ROCm knows, if any."""
+def why_no_device(hip: Path, architectures: Collection[str]) -> str:
+    """Each cause that can be seen for `hip`'s finding no GPU. `architectures` are those that it knows, if any."""
     cards = list(_cards())
-    causes = [_obstacle(KERNEL_DRIVER)]
+    causes = _wsl_causes(hip) if under_wsl() else [_obstacle(KERNEL_DRIVER)]
     if not causes[0] and all(closed := [_obstacle(node) for _, node in cards]):
         causes += closed[:1]
     if filters := [f"{name}={os.environ[name]!r}" for name in _FILTERS if name in os.environ]:
@@ -52,20 +74,3 @@ def why_no_device(architectures: Collection[str]) -> str:
     if "HSA_OVERRIDE_GFX_VERSION" in os.environ:
         causes.append(f"check HSA_OVERRIDE_GFX_VERSION={os.environ['HSA_OVERRIDE_GFX_VERSION']!r}")
     return "; ".join(filter(None, causes)) or "check with rocminfo that this ROCm supports the card"
-
-
-def why_no_blas_kernels(rocblas: Path, architecture: str) -> str | None:
-    """Why the rocBLAS at that path would end the process at its first product on such a GPU, if that can be seen."""
-    lib = rocblas.resolve().parent
-    named = os.environ.get("ROCBLAS_TENSILE_LIBPATH")
-    folders = [Path(named)] if named else [lib / "rocblas", lib.parent / "rocblas"]
-    catalogues = (
-        re.match(r"TensileLibrary(?:_lazy)?(?:_(gfx[0-9a-f]+(?:-\d)?(?:-generic)?)[^.]*)?\.(dat|yaml)", path.name)
-        for folder in folders
-        for path in folder.rglob("TensileLibrary*")
-    )
-    # One that names no architecture is for all of them. With none at all, rocBLAS was built to do without.
-    served = {found[1] or architecture for found in catalogues if found}
-    if not served or architecture in served or f"{architecture[:-2]}-generic" in served:
-        return None
-    return f"{rocblas} has kernels for {', '.join(sorted(served))} only: install a rocBLAS built for {architecture}"

@@ -22,7 +22,7 @@ def _atomic(builtin: str, value: str = "{1}") -> str:
     return f"__hip_atomic_{builtin}({{0}}, ({{T}})({value}), {_ORDER})"
 
 
-# Without -munsafe-fp-atomics, a float add becomes a compare-and-swap loop where the instruction would flush denormals.
+# The toolchain's options make a float add a compare-and-swap loop where the instruction would flush denormals.
 _ATOMICS = (
     ("add", _INTEGERS + _FLOATS, _atomic("fetch_add")),
     ("sub", _INTEGERS, _atomic("fetch_add", "0 - (u64)({1})")),

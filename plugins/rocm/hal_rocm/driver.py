@@ -16,6 +16,9 @@ from hal_rocm.events import EventKeeper
 _BLOCK = 2 << 20
 """HSA cuts device memory from blocks of this size, and a process that opens a part of one gets all of it."""
 
+_INTEGRATED = ("gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1103", "gfx1150", "gfx1151")
+"""The GPUs inside Ryzens that a HIP before 6.2 may meet. It calls no GPU integrated."""
+
 _TABLE = DriverTable(
     allocate={
         "device": ("hipMalloc", ()),
@@ -48,6 +51,7 @@ _TABLE = DriverTable(
     destroy_graph="hipGraphExecDestroy",
     relaxed_capture=Hip.hipStreamCaptureModeRelaxed,
     non_blocking=Hip.hipStreamNonBlocking,
+    untimed_event=Hip.hipEventDisableTiming,
     out_of_memory=Hip.hipErrorOutOfMemory,
     not_ready=Hip.hipErrorNotReady,
     peers=PeerTable("hipDeviceCanAccessPeer", "hipDeviceEnablePeerAccess", Hip.hipErrorPeerAccessAlreadyEnabled),
@@ -76,6 +80,8 @@ class HipDriver(EventKeeper):
         super().__init__(api, dataclasses.replace(_TABLE, ipc=ipc))
         self.numbers_partitions = self.version >= (6, 2)
         """Whether a PCI address is sure to tell the partitions of a card apart. Older versions may end each in 0."""
+        self.targets: dict[str, str] = {}
+        """The name with its features of each architecture that `devices` has listed."""
         what = "HIP {}.{} at {}".format(*self.version, api.path)
         if self.version < (5, 7):
             raise DeviceUnavailableError(f"{what} is too old: {api.advice}")
@@ -98,7 +104,9 @@ class HipDriver(EventKeeper):
         def attribute(which: Hip) -> int:
             return int(api.get("hipDeviceGetAttribute", "int", which, index))
 
-        architecture = api.text(properties.gcnArchName).partition(":")[0]
+        target = api.text(properties.gcnArchName)
+        architecture = target.partition(":")[0]
+        self.targets[architecture] = target
         # No HOST_ATOMICS: without PCIe atomics they go wrong silently, and the compiler may assume device memory.
         optional = {
             capabilities.PINNED: attribute(Hip.hipDeviceAttributeCanMapHostMemory),
@@ -117,6 +125,7 @@ class HipDriver(EventKeeper):
             max_shared_memory=attribute(Hip.hipDeviceAttributeMaxSharedMemoryPerBlock),
             wave_size=attribute(Hip.hipDeviceAttributeWarpSize),
             compute_units=attribute(Hip.hipDeviceAttributeMultiprocessorCount),
+            integrated=architecture in _INTEGRATED or bool(attribute(Hip.hipDeviceAttributeIntegrated)),
         )
 
     def enter(self, index: int) -> int | None:

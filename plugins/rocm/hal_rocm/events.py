@@ -33,6 +33,10 @@ class EventKeeper(TableDriver):
         if self._ours.get(stream) and stream not in self._stream_of.values() and self._ours.pop(stream, False):
             super().destroy_stream(stream)
 
+    def create_untimed_event(self, stream: int) -> int:
+        # `query_event` times an event of another library's stream, which HIP refuses for an untimed one.
+        return super().create_untimed_event(stream) if stream in self._ours else self.create_event()
+
     def record_event(self, event: int, stream: int) -> None:
         if stream in self._ours:
             self._stream_of[event] = stream

@@ -14,7 +14,7 @@ from typing import Any
 import hal_core as hal
 from hal_core.gpu import Binding
 from hal_core.plugin import Engine, Rng
-from hal_rocm.libraries import math_folders, open_hip
+from hal_rocm.libraries import math_folders, open_hip, unversioned
 
 ROCRAND = """
 int rocrand_create_generator(uintptr_t *, int);
@@ -58,7 +58,8 @@ _BUNDLE_ALIGNMENT = 4096
 def open_rocrand(hip: Path) -> Binding:
     """Open the rocRAND that belongs to the runtime at `hip`."""
     advice = f"install the rocRAND that belongs to {hip}, or use engine='philox'"
-    api = Binding(ROCRAND, ["librocrand.so.1"], math_folders(hip), advice, reuse=False)
+    folders = math_folders(hip)
+    api = Binding(ROCRAND, ["librocrand.so.1", *unversioned("librocrand", folders)], folders, advice, reuse=False)
     api.explain = lambda status: next((known.name for known in Rocrand if known == status), "no description")
     return api
 

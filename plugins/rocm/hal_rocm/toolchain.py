@@ -18,7 +18,6 @@ _ALWAYS = (
     "-fno-strict-aliasing",
     "-fno-gpu-flush-denormals-to-zero",
     "-fhip-fp32-correctly-rounded-divide-sqrt",
-    "-mno-unsafe-fp-atomics",
 )
 # HIP's own default fuses our products and sums. -ffp-contract=fast would also fuse those inside exp, pow and their
 # relatives, which carry their rounding errors separately and so would count them twice.
@@ -27,6 +26,11 @@ _MATH = {
     "exact": ("-ffp-contract=off",),
     "fast": ("-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"),
 }
+_KEEP_DENORMALS = ("gfx11", "gfx12")
+"""Where the instruction for a float32 atomic add keeps denormals, yet older compilers use it only if told to.
+
+All else that is "unsafe" in it concerns the host's memory, on which we offer no atomics.
+"""
 
 
 def _architectures(comgr: Binding) -> list[str]:
@@ -65,7 +69,8 @@ class Hiprtc(Toolchain):
                 f"{self.path} cannot compile for {architecture!r}: "
                 f"install a newer ROCm, or name one of {', '.join(self.architectures)}"
             )
-        return (f"--offload-arch={processor}", *_ALWAYS, *_MATH[math])
+        atomics = "-munsafe-fp-atomics" if processor.startswith(_KEEP_DENORMALS) else "-mno-unsafe-fp-atomics"
+        return (f"--offload-arch={processor}", *_ALWAYS, atomics, *_MATH[math])
 
     def compile(self, source: str, options: Sequence[str]) -> bytes:
         return self._compiler.compile(source, options, "Code", ("hip/hip_runtime.h",))

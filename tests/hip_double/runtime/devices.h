@@ -10,6 +10,7 @@ extern "C" hipError_t hipGetLastError() {
     last_error = hipSuccess;
     return status;
 }
+extern "C" const char *double_architecture(int index) { return all.gpus[index].architecture.c_str(); }
 extern "C" bool double_started() { return all.starter; }
 
 API(hipInit, (unsigned flags), REQUIRE(!flags, hipErrorInvalidValue, "flags"))
@@ -35,6 +36,7 @@ API(hipDeviceGetAttribute, (int *value, hipDeviceAttribute_t attribute, int inde
     REQUIRE_GPU(index);
     switch (attribute) {
         case hipDeviceAttributeCanMapHostMemory: *value = 1; break;
+        case hipDeviceAttributeIntegrated: *value = DOUBLE_MAJOR > 5 && all.gpus[index].integrated(); break;
         case hipDeviceAttributeManagedMemory: *value = all.gpus[index].wave_size() == 64; break;
         case hipDeviceAttributeMaxThreadsPerBlock: *value = grid::MAX_THREADS; break;
         case hipDeviceAttributeMultiprocessorCount: *value = 4; break;

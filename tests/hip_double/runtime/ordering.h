@@ -40,9 +40,11 @@ API(hipStreamWaitEvent, (hipStream_t handle, hipEvent_t which, unsigned flags),
     event->mark.hold(*stream))
 
 API(hipEventCreateWithFlags, (hipEvent_t *handle, unsigned flags),
-    REQUIRE(!flags, hipErrorInvalidValue, "flags that the double lacks");
-    all.events.add(handle, {current});
+    REQUIRE(!(flags & ~hipEventDisableTiming), hipErrorInvalidValue, "flags that the double lacks");
+    all.events.add(handle, {current, !flags});
+    all.timed_events += !flags;
     double_count(EVENTS, 1))
+extern "C" long double_timed_events() { return all.timed_events; }
 
 API(hipEventDestroy, (hipEvent_t handle),
     FIND(event, all.events, handle);
@@ -57,7 +59,7 @@ API(hipEventRecord, (hipEvent_t which, hipStream_t handle),
     REQUIRE_NO_CAPTURE(stream);
     auto time = std::make_shared<Clock::time_point>();
     enqueue(stream, [time] { *time = Clock::now(); });
-    *event = {current, Mark::end_of(stream), time, handle})
+    *event = {current, event->timed, Mark::end_of(stream), time, handle})
 
 API(hipEventQuery, (hipEvent_t handle),
     FIND(event, all.events, handle);
@@ -73,6 +75,7 @@ API(hipEventElapsedTime, (float *milliseconds, hipEvent_t first, hipEvent_t seco
     FIND(start, all.events, first);
     FIND(end, all.events, second);
     REQUIRE(start->time && end->time && start->gpu == end->gpu, hipErrorInvalidHandle, "events that do not match");
+    REQUIRE(start->timed && end->timed, hipErrorInvalidHandle, "an event that was made without timing");
     if (start == end && !start->poll()) return hipErrorNotReady;
     REQUIRE(start->mark.reached() && end->mark.reached(), hipErrorNotReady, "an event that has not completed");
     *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count())

@@ -1,5 +1,6 @@
 // The objects of the double of HIP, and the checks and steps that its functions share.
 #pragma once
+#include <dlfcn.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -39,6 +40,7 @@ struct Gpu : Card {
 };
 struct Event {
     int gpu;
+    bool timed;
     Mark mark;
     shared_ptr<Clock::time_point> time;
     hipStream_t stream = nullptr;
@@ -85,6 +87,7 @@ template <class T> struct Table {
 struct State {
     std::mutex lock;
     pid_t starter = 0;
+    long timed_events = 0;
     vector<Gpu> gpus;
     Table<Stream> streams;
     Table<Event> events;
@@ -100,6 +103,7 @@ thread_local const char *call;
 
 void start() {
     all.starter = getpid();
+    if (!dlopen(DOUBLE_COMGR, RTLD_LAZY)) return;  // By bare name. Without it, the real one passes over every GPU.
     const auto &cards = *double_cards();
     const char *filter = getenv("HIP_VISIBLE_DEVICES") ? getenv("HIP_VISIBLE_DEVICES") : getenv("CUDA_VISIBLE_DEVICES");
     for (int card : visible(filter, cards.size())) all.gpus.push_back({cards[card], card});
