@@ -1,4 +1,6 @@
-"""Real PyTorch: arrays shared both ways, and a pretrained model's weights to a device and back."""
+"""Real PyTorch: arrays shared both ways, a pretrained model's weights to a device and back, and `torch.compile`."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,3 +150,11 @@ def test_a_safetensors_file_goes_there_and_back(hal_device):
     assert all(np.array_equal(back[name].view("u4"), x.view("u4")) for name, x in weights.items())
     assert np.shares_memory(back["output"], back["transformer.wte.weight"])
     hal_device.trim()
+
+
+@pytest.mark.parametrize(
+    "order", ["define,launch,torch", "torch,define,launch", "torch._dynamo,define"], ids=["hal", "torch", "dynamo"]
+)
+def test_calls_inside_torch_compile_whichever_is_imported_first(sandbox, order):
+    done = sandbox.python(Path(__file__).with_name("compiled_by_torch.py"), order)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from hal_core.arrays import storage
 from hal_core.arrays.array import Array
-from hal_core.runtime import ordering, recording
+from hal_core.runtime import dynamo, ordering, recording
 from hal_core.runtime.device import Device
 
 MISSING = object()
@@ -134,6 +134,7 @@ class FastPath:
         """The `body` as a function, with no guards."""
         exec(_compiled("\n    ".join([f"def call({parameters}):", *head, *self.body])), self.globals)
         function: Callable[..., Any] = self.globals.pop("call")
+        dynamo.exempt(function)
         return function
 
     def guarded(self, parameters: str, declined: str) -> Callable[..., Any]:
@@ -181,6 +182,7 @@ class FastPath:
         function.__code__ = code.replace(co_varnames=(*names, *code.co_varnames[len(names) :]))
         function.__kwdefaults__ = dict.fromkeys(names[by_position:], MISSING) | dict.fromkeys(options)
         function.__qualname__ = original.__name__
+        dynamo.exempt(function)  # Its code is new.
         return function
 
     def _retire(self, function: Callable[..., Any], general: General) -> None:

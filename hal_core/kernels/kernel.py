@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from hal_core.kernels.options import Options
 from hal_core.kernels.reloading import Decorated
 from hal_core.plugin.providers import Compiled
+from hal_core.runtime import dynamo
 from hal_core.runtime.forking import unforked
 
 if TYPE_CHECKING:
@@ -92,3 +93,6 @@ def kernel(
         return made
 
     return decorate if function is None else decorate(function)
+
+
+dynamo.watch()  # Last, so that it finds this module whole. Every program imports it.
