@@ -1,7 +1,10 @@
 """Short runs of `python -m tests.stress`, and Ctrl-C at the exact points that those reach only by chance."""
 
+import contextvars
 import ctypes
 import gc
+import inspect
+import itertools
 import os
 import signal
 import subprocess
@@ -18,6 +21,7 @@ from hal_core.plugin import uninterrupted
 
 from .hip_double import harness
 from .stress import ROOT, SCENARIOS
+from .stress.work import Lender
 
 RUNS = {
     "cpu": SCENARIOS,
@@ -122,15 +126,12 @@ def test_threads_that_want_one_kernel_build_it_once(monkeypatch, tmp_path):
     assert len(builds) == 1
 
 
-@pytest.mark.parametrize("holding_first", [False, True])
-def test_a_slab_that_is_dropped_in_a_cycle_waits_for_its_arrays_work(holding_first):
+def test_a_slab_that_is_dropped_in_a_cycle_waits_for_its_arrays_work():
     with hal.testing.simulate():
         ones, stream = np.ones(4), hal.Stream("ref")
         cycle, out = hal.to([ones, ones.copy()], "ref"), hal.zeros(4, device="ref")
         with stream:
             hal.copy(out, cycle[0])
-        if holding_first:  # The collector's order is arbitrary.
-            cycle[0]._buffer.keeper.free()
         cycle.append(cycle)
         del cycle
         gc.collect()
@@ -138,3 +139,74 @@ def test_a_slab_that_is_dropped_in_a_cycle_waits_for_its_arrays_work(holding_fir
         assert out.numpy().all()
         del out
         assert hal.device("ref").memory_stats().in_use == 0
+
+
+def test_an_array_is_whole_in_the_finaliser_of_a_cycle_that_holds_it():
+    seen = []
+
+    class Saver:
+        def __del__(self):
+            hal.zeros(100, device="cpu")
+            seen.append(self.array.numpy().sum())
+
+    saver = Saver()
+    saver.array, saver.cycle = hal.ones(100, device="cpu"), saver
+    del saver
+    gc.collect()
+    assert seen == [100]
+
+
+def _allocate_and_free(device):
+    kept = hal.empty(100, device=device)
+    hal.empty(100, device=device), hal.empty(100, device=device).free(), hal.empty(5000, device=device)
+    return kept
+
+
+def _change_streams(device):
+    x = hal.empty(100, device=device)
+    with hal.Stream(device) as stream:
+        x.fill(0)
+        stream.record()
+
+
+def _borrow(device):
+    hal.from_dlpack(Lender(hal.empty(100, device="cpu")))
+
+
+@pytest.mark.parametrize("operation", [_allocate_and_free, _change_streams, _borrow])
+def test_ctrl_c_at_each_call_in_turn_arrives_and_leaks_nothing(press, operation):
+    def press_at(frame, event, argument):
+        resumed = event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR
+        if event in ("call", "c_return") and not resumed and next(calls) == point:
+            pressed.append(True)
+            press()
+
+    def run():
+        sys.setprofile(press_at)
+        try:
+            operation(device)
+        finally:
+            sys.setprofile(None)
+
+    with hal.testing.simulate():
+        device, cpu = hal.device("ref"), hal.device("cpu")
+        operation(device)
+        gc.collect()
+        gc.freeze()
+        before = cpu.memory_stats().in_use
+        for point in itertools.count():
+            calls, pressed = itertools.count(), []
+            try:
+                contextvars.copy_context().run(run)
+            except KeyboardInterrupt:
+                pass
+            else:
+                break
+            gc.collect()
+            assert (device.memory_stats().in_use, cpu.memory_stats().in_use) == (0, before)
+            device.synchronize()
+            if point % 3 == 0:  # The other runs meet blocks that are cached.
+                device.trim()
+                assert device.provider("hal_memory").used == 0 and len(device.streams.open) <= 1
+        gc.unfreeze()
+        assert point > 30 and not pressed

@@ -227,7 +227,7 @@ class Array(NumberLike):
             raise TypeError(f"NumPy cannot see an array on {buffer.device}: call .numpy() for a copy")
         if buffer.queue:
             buffer.queue.drain()
-        return np.array(self._exported(buffer.lend()), dtype, copy=copy)
+        return np.array(self._exported(buffer.keeper), dtype, copy=copy)
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None

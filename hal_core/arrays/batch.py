@@ -62,7 +62,7 @@ def _carve(device: Device, length: int, parts: Sequence[tuple[int, HostArray | A
     """A dense array for each part, in a new slab. Each has a buffer, and so a life and an order, of its own."""
     queue = device._queue()
     whole = device._pool.take(block_size(length), "device", queue)
-    slab, strides = (device, whole.handle, whole.size, whole.kind, queue, whole.lend()), storage.dense_block
+    slab, strides = (device, whole.handle, whole.size, whole.kind, queue, whole.keeper), storage.dense_block
     return [
         Array(Buffer(*slab), dtype, shape := like.shape, strides(shape, dtype.itemsize)[0], at)
         for at, like, dtype in parts

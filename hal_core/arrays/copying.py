@@ -207,7 +207,7 @@ def _direct(transport: Transport, dst: arrays.Array, src: arrays.Array) -> bool:
 
 def visible(array: arrays.Array, written: bool = False) -> HostArray:
     """A NumPy view of a host-memory array, once its work is done. It stays valid if the array is freed."""
-    queue, buffers, keeper = array.device._queue(), (array._buffer,), array._buffer.lend()
+    queue, buffers, keeper = array.device._queue(), (array._buffer,), array._buffer.keeper
     queue.run(buffers, buffers if written else (), lambda stream: queue.synchronize(), computes=False)
     return array._exported((array, keeper))
 

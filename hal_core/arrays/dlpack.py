@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 from hal_core import dtypes
@@ -13,8 +11,9 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.errors import UnsupportedError
 from hal_core.runtime import registry
-from hal_core.runtime.buffers import Buffer
+from hal_core.runtime.buffers import Buffer, opaque
 from hal_core.runtime.device import Device
+from hal_core.runtime.interrupts import Finalizer, finish
 from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import device as find_device
 
@@ -91,13 +90,15 @@ class _Taken(Loan):
         managed = _managed(capsule)
         if isinstance(managed, _Versioned) and managed.version[0] != 1:
             raise BufferError(f"this array is in DLPack {managed.version[0]}, and hal-core reads version 1")
-        used = _NAMES[_name(capsule)]
-        self.managed = managed  # No call may come before the next, or Ctrl-C could leave the tensor with two owners.
-        _rename(capsule, used)
+        self.managed, used, giving_back = managed, _NAMES[_name(capsule)], Finalizer(managed.deleter, native=True)
+        self.owner = opaque(giving_back)
 
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if hasattr(self, "managed") and not finalizing() and self.managed.deleter:
-            self.managed.deleter(ctypes.addressof(self.managed))
+        def claim() -> None:
+            _rename(capsule, used)
+            if managed.deleter:
+                giving_back.arm(ctypes.addressof(managed))
+
+        finish(claim)
 
 
 def home(obj: Any) -> Device:

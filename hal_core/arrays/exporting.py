@@ -14,7 +14,7 @@ from hal_core.arrays.array import Array
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import recording
-from hal_core.runtime.buffers import Holding, Keeper
+from hal_core.runtime.buffers import Keeper
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import target
 
@@ -41,7 +41,7 @@ def _lend(array: Array, stream: Handle | None) -> object:
     """Order a consumer's stream after the array's work. Returns what keeps the memory valid."""
     recording.refuse("lending an array to another library")
     buffer = array._live()
-    queues, keeper = buffer.device._queues, buffer.lend()
+    queues, keeper = buffer.device._queues, buffer.keeper
     queues.usable()
     if buffer.device._host:
         copying.visible(array)
@@ -52,10 +52,8 @@ def _lend(array: Array, stream: Handle | None) -> object:
     if stream is not None and buffer.queue:
         queues.other(stream).follow(buffer.queue)
     # The consumer lets go with work still queued. Only the null stream is sure to exist then.
-    if stream == 0 and isinstance(keeper, Keeper):
-        keeper.queues.add(queues.other(0))
-    elif isinstance(keeper, Holding):
-        keeper.reusable = False
+    if isinstance(keeper, Keeper):
+        keeper.lent_on(queues.other(0) if stream == 0 else None)
     return keeper
 
 

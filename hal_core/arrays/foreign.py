@@ -84,7 +84,7 @@ def take(obj: Any, aligned: bool = True) -> arrays.Array:
         array._buffer.on_write = functools.partial(sys.modules["torch"].autograd.graph.increment_version, obj)
     if array.handle % array.dtype.alignment and (aligned or not array.device._host):
         raise ValueError(f"this {type(obj).__name__} is not aligned for {array.dtype}: copy it first")
-    loan = array._buffer.keeper
+    loan = array._buffer.owner
     if array.device._host or not array.device.supports(capabilities.NATIVE):
         loan.producer = None
     else:

@@ -18,6 +18,7 @@ from hal_core.kernels.kernel import kernel
 from hal_core.language import Static, global_id
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
+from hal_core.runtime.interrupts import Finalizer
 
 _LANES = 1024
 
@@ -49,6 +50,7 @@ class OnHost:
 
     def __init__(self, parcel: Parcel, addresses: HostArray) -> None:
         self.types: list[Any] = []
+        self.finalizer = Finalizer(_free).arm(self.types)
         self.addresses = addresses.tobytes()
         leaves, starts, sizes = parcel.table
         for places in (addresses[leaves], starts) if parcel.odd else (addresses[leaves],):
@@ -69,9 +71,10 @@ class OnHost:
         with _lock:
             _alone().Allgather(*((apart, together) if inward else (together, apart)))
 
-    def __del__(self) -> None:
-        for each in self.types:
-            each.free()  # Unlike `Free`, it does nothing once MPI has ended.
+
+def _free(types: list[Any]) -> None:
+    for each in types:
+        each.free()  # Unlike `Free`, it does nothing once MPI has ended.
 
 
 class OnDevice:

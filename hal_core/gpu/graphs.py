@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from hal_core.gpu.providers import Context
+from hal_core.runtime.interrupts import Finalizer
 
 _busy = threading.Lock()
 """Held to capture and to destroy. Destroying a graph may wait for the device, and that spoils every open capture."""
@@ -43,8 +43,7 @@ class NativeGraph:
     """Calling it replays `launches` on `stream`. Each of those takes the stream to be captured on."""
 
     def __init__(self, context: Context, launches: Sequence[Callable[[int], None]], stream: int) -> None:
-        self.context, self.stream, self.pid = context, stream, os.getpid()
-        self.graph = 0
+        self.context, self.stream, self.finalizer = context, stream, Finalizer(_drop)
         with no_other_capture():
             context.call(self._capture, launches)
 
@@ -58,13 +57,14 @@ class NativeGraph:
                     launch(spare)
 
             self.graph = driver.capture(spare, run)
+            self.finalizer.arm(os.getpid(), self.context, self.graph)
         finally:
             driver.destroy_stream(spare)
 
     def __call__(self) -> None:
         self.context.call(self.context.driver.launch_graph, self.graph, self.stream)
 
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self.graph and not finalizing():
-            _dropped.append((self.pid, self.context, self.graph))
-            _destroy_dropped()
+
+def _drop(pid: int, context: Context, graph: int) -> None:
+    _dropped.append((pid, context, graph))
+    _destroy_dropped()

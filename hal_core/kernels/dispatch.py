@@ -154,7 +154,7 @@ class Dispatcher:
             variant.run(run, arguments.leaves)
         for host, copy in arguments.staged:
             if any(copy is array for array in written):
-                dtypes.assign(host, copy._buffer.keeper)
+                dtypes.assign(host, copy._buffer.owner)
 
     def prepared(self, *given: Any, ndrange: Shape, group: Shape | None = None) -> Callable[..., None]:
         """A checked launch, for our own code to repeat on other leaves that it knows to have the same types."""

@@ -30,7 +30,7 @@ from hal_core.plugin.providers import (
 )
 from hal_core.plugin.transport import Agent, Link, MemoryPool, PointerInfo, Transport
 from hal_core.runtime.forking import ForkSafeLock, after_fork, before_fork, unforked
-from hal_core.runtime.interrupts import uninterrupted
+from hal_core.runtime.interrupts import Finalizer, uninterrupted
 from hal_core.runtime.native import Library, open_library
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "Dialect",
     "Engine",
     "Executable",
+    "Finalizer",
     "ForkSafeLock",
     "Handle",
     "Kind",

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
 from hal_core.dtypes import HostArray
-from hal_core.errors import OutOfMemoryError
+from hal_core.errors import HalError, OutOfMemoryError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
-from hal_core.runtime.interrupts import uninterrupted
-from hal_core.runtime.lockfree import Stack, consume, take
+from hal_core.runtime.interrupts import move, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
@@ -22,12 +21,27 @@ SIZE = 4 << 20
 MOST = 16
 
 
+@uninterrupted
+def _consume(chunks: list[Chunk], action: Callable[[Chunk], None]) -> None:
+    """Empty a list. A chunk that the device refuses stays in it."""
+    while True:
+        try:
+            chunk = chunks.pop()
+        except IndexError:
+            return
+        try:
+            action(chunk)
+        except HalError:
+            chunks.append(chunk)
+            raise
+
+
 class Chunks:
-    """At most `MOST` chunks, each pinned when it is first needed. Like the pool, it takes no lock."""
+    """At most `MOST` chunks, each pinned when it is first needed. Single list operations need no lock."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.idle: Stack[Chunk] = Stack()
+        self.idle: list[Chunk] = []
         self.abandoned: list[Chunk] = []
         """Those of transfers that were cut short, which the device may still be reading or writing."""
         self.permits = [True] * MOST if capabilities.PINNED in device.info.capabilities else []
@@ -38,17 +52,15 @@ class Chunks:
         """`SIZE` pinned bytes, or None if there are none to be had."""
         if not self.idle and (self.permits or self.abandoned):
             self._restock()
-        try:
-            chunk = self.idle.popped
-        except IndexError:
-            chunk = None
+        taken: list[Chunk] = []
         home = self.abandoned
         try:
-            yield chunk and chunk[1]
+            with contextlib.suppress(IndexError):
+                move(self.idle, taken)
+            yield taken[0][1] if taken else None
             home = self.idle
         finally:
-            if chunk:
-                home.append(chunk)
+            home += taken
 
     def _recover(self, chunk: Chunk) -> None:
         for queue in list(self.device._queues.open):
@@ -57,12 +69,14 @@ class Chunks:
 
     @uninterrupted
     def _restock(self) -> None:
-        consume(self.abandoned, self._recover)
+        _consume(self.abandoned, self._recover)
         if not self.idle and (chunk := self._pin()):
             self.idle.append(chunk)
 
     def _pin(self) -> Chunk | None:
-        if not take(self.permits):
+        try:
+            self.permits.pop()
+        except IndexError:
             return None
         memory = self.device._memory
         try:
@@ -84,5 +98,5 @@ class Chunks:
         self.permits.append(True)
 
     def trim(self) -> None:
-        consume(self.abandoned, self._recover)
-        consume(self.idle, self._unpin)
+        _consume(self.abandoned, self._recover)
+        _consume(self.idle, self._unpin)

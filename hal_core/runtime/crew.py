@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from hal_core.runtime.forking import after_fork, before_fork
-from hal_core.runtime.lockfree import take
+from hal_core.runtime.interrupts import finish
 
 T = TypeVar("T")
 
@@ -27,7 +27,11 @@ class _Job(Generic[T]):
         """A lock that each helper holds from before it takes its first task."""
 
     def work(self) -> None:
-        while (task := take(self.tasks)) is not None and self.action:
+        while self.action:
+            try:
+                task = self.tasks.pop()
+            except IndexError:
+                return
             try:
                 self.action(task)
             except BaseException as error:
@@ -40,18 +44,12 @@ class _Job(Generic[T]):
             self.work()
 
     def close(self) -> None:
-        """Return, or raise Ctrl-C, only once no helper touches the caller's memory."""
+        """Wait until no helper touches the caller's memory."""
         self.tasks.clear()
-        interrupt = None
         while self.busy:
-            try:
-                with self.busy[0]:
-                    del self.busy[0]
-            except KeyboardInterrupt as error:
-                interrupt = error
+            with self.busy[0]:
+                del self.busy[0]
         self.action = None
-        if interrupt:
-            raise interrupt
 
 
 class _Crew:
@@ -100,8 +98,8 @@ def run(action: Callable[[T], None], tasks: Sequence[T], threads: int) -> None:
             calls.put(job)
         job.work()
         job.close()
-    finally:  # Ctrl-C may strike as the first call starts.
-        job.close()
+    finally:
+        finish(job.close)
     if job.errors:
         try:
             raise job.errors[0]

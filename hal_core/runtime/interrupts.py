@@ -1,21 +1,20 @@
 """Keeps Ctrl-C from being lost, and from coming between a native call and the record of what it made or released.
 
-CPython raises it as a function starts, as a loop turns, and as a C function returns, but never at an attribute or an
-operator. Hot paths rely on that, and hand things over in lines without a call. The others are `uninterrupted`.
-
-Python 3.13 may raise it at a loop's turn without running the `with` or `finally` around the loop. So a loop that needs
-one, a comprehension included, stands in a function of its own.
+Python runs a signal's handler in the main thread, between any two bytecodes, and never inside a call of a C function.
+That is all that these tools assume, and no other module assumes more.
 """
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` adds microseconds of enums to each call.
 import _thread
 import ctypes
 import functools
+import itertools
+import signal
+import sys
 import threading
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,26 +23,15 @@ _sigaction = ctypes.PyDLL(None).sigaction
 _native = ctypes.create_string_buffer(256)
 """The system's own record of the handler, which setting Python's overwrites. A native library may have changed it."""
 
-_noted: list[bool] = []
+_held: list[Any] = []
+"""The arguments of the handler's call that is being held back."""
 
 
-class _Signal(int):
-    sent = property(_thread.interrupt_main)
-
-
-def resend(interrupt: _Signal = _Signal(_signal.SIGINT)) -> None:  # noqa: B008
-    """Have Ctrl-C raised once more, after this returns. A finaliser that ends so passes it on to the program.
-
-    In an `except`, return at once. Python 3.12 leaves one by a jump, and would raise it there, inside the `try` again.
-    """
-    interrupt.sent  # noqa: B018  (a call would raise it here)
-
-
-def _note(number: int, frame: object) -> None:
-    if _noted:
-        _noted.clear()
+def _hold_back(*arguments: Any) -> None:
+    if _held:
+        _held.clear()
         raise KeyboardInterrupt
-    _noted.append(True)
+    _held.extend(arguments)
 
 
 def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
@@ -51,23 +39,89 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def shielded(*arguments: P.args, **named: P.kwargs) -> T:
-        handler = _signal.getsignal(_signal.SIGINT)
-        if handler is _note or not callable(handler) or _thread.get_ident() != threading.main_thread().ident:
+        handler = _thread.get_ident() == threading.main_thread().ident and signal.getsignal(signal.SIGINT)
+        if handler is _hold_back or not callable(handler):
             return function(*arguments, **named)
-        _noted.clear()
-        _sigaction(_signal.SIGINT, None, _native)
+        _held.clear()
+        _sigaction(signal.SIGINT, None, _native)
         try:
-            _signal.signal(_signal.SIGINT, _note)
+            signal.signal(signal.SIGINT, _hold_back)
             return function(*arguments, **named)
         finally:
             try:
-                _signal.signal(_signal.SIGINT, handler)
+                signal.signal(signal.SIGINT, handler)
             except KeyboardInterrupt:  # It runs the handlers that are due, perhaps before it has set this one.
-                _signal.signal(_signal.SIGINT, handler)
+                signal.signal(signal.SIGINT, handler)
                 raise
             finally:
-                _sigaction(_signal.SIGINT, _native, None)
-            if _noted:
-                resend()
+                _sigaction(signal.SIGINT, _native, None)
+            if _held:
+                handler(_held.pop(0), _held.pop())
 
     return shielded
+
+
+def move(source: list[T], target: list[T]) -> None:
+    """Move the last item of a list to another, with no moment at which neither has it. Raises `IndexError` if none."""
+    target.extend(map(list.pop, [source]))
+
+
+def finish(step: Callable[[], object]) -> None:
+    """Call `step`, which must be safe to repeat, until Ctrl-C lets it end. Then raise that."""
+    try:
+        step()
+    except KeyboardInterrupt:
+        finish(step)
+        raise
+
+
+class _Resend:
+    """Presses Ctrl-C as it is dropped, with no Python code for the interrupt to strike in."""
+
+    __del__ = staticmethod(_thread.interrupt_main)
+
+
+def _when_closed(step: Callable[[], object], finalizing: Callable[[], bool]) -> Generator[None, None, None]:
+    """Unlike `__del__`, a generator starts its last run inside a `try`, so no Ctrl-C can get past it."""
+    try:
+        try:
+            yield
+        finally:
+            if not finalizing():
+                step()
+    except KeyboardInterrupt:  # Python would ignore it, so it is sent again as this frame ends.
+        step()
+        _last = _Resend()
+
+
+class Finalizer:
+    """Once armed, it calls `release` exactly once: at `run`, or when it is dropped, unless Python is exiting.
+
+    Ctrl-C neither cuts the call short nor gets lost in it. A `native` function needs no shield for that.
+    """
+
+    __slots__ = ("_armed", "_generator", "run")
+
+    def __init__(self, release: Callable[..., object], native: bool = False) -> None:
+        armed: list[tuple[Any, ...]] = []
+
+        def step() -> None:
+            if armed:
+                next(itertools.starmap(release, map(list.pop, [armed])))
+
+        self._armed, self.run = armed, step if native else functools.partial(_run_if, armed, step)
+        self._generator = _when_closed(self.run, sys.is_finalizing)
+        next(self._generator)
+
+    def arm(self, *arguments: Any) -> Finalizer:
+        """Give the arguments of `release`."""
+        self._armed[:] = [arguments]
+        return self
+
+
+_shielded_call = uninterrupted(lambda step: step())
+
+
+def _run_if(armed: list[Any], step: Callable[[], None]) -> None:
+    if armed:
+        _shielded_call(step)

@@ -77,6 +77,8 @@ def open_library(
 
     If `reuse`, a copy that is already loaded comes first. Then come `folders` in order; None is the loader's path.
     """
+    if isinstance(sonames, str) or isinstance(folders, str | os.PathLike):
+        raise TypeError(f"open_library takes a list of names and a list of folders, not {sonames!r} and {folders!r}")
     stem = sonames[0].partition(".so")[0]
     places = list(dict.fromkeys(folders))
     candidates = [str(path) for path in _mapped(stem)] if reuse else []

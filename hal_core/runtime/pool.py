@@ -1,34 +1,40 @@
 """The stream-ordered memory pool.
 
-A freed block waits in the pool with the queue that used it last. That queue may reuse it at once; any other is first
-ordered behind it. Buffers come back at any point in any thread, so the pool takes no lock and relies on single list
-operations being atomic. A block changes hands, and is counted, in lines without a call, where Ctrl-C cannot strike.
+A block is in use while its keeper lives, which the pool learns from a weak reference, so dropping an array runs no
+Python code. A free block waits with the queues that used it last. Such a queue may reuse it at once; any other is first
+ordered behind them. The free lists and the counts only summarise the blocks, and are rebuilt after an interruption.
 """
 
 from __future__ import annotations
 
 import gc
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hal_core.errors import OutOfMemoryError
+from hal_core.dtypes import HostArray
+from hal_core.errors import HalError, OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
-from hal_core.runtime.buffers import Buffer, Holding, PromptBuffer, collect, dropped
+from hal_core.runtime.buffers import Buffer, Keeper, opaque
 from hal_core.runtime.chunks import Chunks
-from hal_core.runtime.interrupts import uninterrupted
-from hal_core.runtime.lockfree import Stack, consume
+from hal_core.runtime.forking import ForkSafeLock, after_fork
+from hal_core.runtime.interrupts import Finalizer, uninterrupted
 from hal_core.runtime.queues import Queue
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device
 
 _blank = object.__new__
+_new_token = opaque(None).view
 
 GRAIN = 256
 _ALWAYS_KEPT = 256 << 20
 """The pool may cache this much, or as much as arrays have ever held if that is more."""
+
+_CANDIDATES = 9
+"""How many free blocks are looked at for one that needs no wait."""
 
 
 @dataclass(frozen=True)
@@ -46,164 +52,233 @@ def block_size(size: int) -> int:
     return -(-size // step) * step
 
 
-def _choose(buffer: Buffer, queue: Queue, passed: list[tuple[Handle, Queue]]) -> Queue:
-    """Swap the buffer's block for one that needs no wait on `queue`, if there is one. Returns its last queue."""
-    last = buffer.queue
-    assert last
-    while last is not queue and not last.closed and len(passed) < 8:
-        try:
-            block = buffer.shelf.popped
-        except IndexError:
+@dataclass(eq=False, slots=True)
+class _Block:
+    """An allocation. Once it is free it joins `home`."""
+
+    pool: Pool
+    handle: Handle
+    size: int
+    kind: Kind
+    queues: set[Queue]
+    home: list[_Block]
+    lease: _Lease | None = None
+
+
+class _BlockKeeper(Keeper):
+    __slots__ = ("block", "finalizer", "token")
+    block: _Block
+    token: HostArray
+    """What the lease refers to."""
+    finalizer: Finalizer
+
+    def lent_on(self, queue: Queue | None) -> None:
+        super().lent_on(queue)
+        if queue is None:  # Only the driver can wait for a stream that may be gone.
+            self.block.home = self.block.pool.spent
+
+
+class _Lease(weakref.ref[HostArray]):
+    __slots__ = ("block",)
+    block: _Block
+
+
+def _choose(free: list[_Block], queue: Queue) -> _Block:
+    """Take a recent block that needs no wait on `queue`, or else the oldest of those looked at."""
+    for place in range(-1, -1 - min(len(free), _CANDIDATES), -1):
+        if all(other is queue or other.closed for other in free[place].queues):
             break
-        passed += [(buffer.handle, last)]
-        buffer.handle, buffer.queue = _, last = block
-    return last
+    return free.pop(place)
 
 
 class Pool:
-    """The cached blocks of one device."""
+    """The blocks of one device."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.blocks: defaultdict[tuple[int, Kind], Stack[tuple[Handle, Queue]]] = defaultdict(Stack)
-        self.unsettled: list[tuple[Handle, int, Kind, set[Queue]]] = []
-        """Blocks that several queues used last. A finaliser cannot order those, so the next allocation does."""
-        self.spent: list[tuple[Handle, Kind, set[Queue]]] = []
-        """Blocks that are never reused. A finaliser cannot wait for their queues, so the next allocation does."""
+        self.lock = ForkSafeLock()
+        self.blocks: dict[_Block, None] = {}
+        self.free: defaultdict[tuple[int, Kind], list[_Block]] = defaultdict(list)
+        self.spent: list[_Block] = []
+        """Free blocks that are never reused."""
+        self.ended: list[_Lease] = []
+        self.end = self.ended.append
+        self.stale = False
+        """Whether an update of the free lists and counts may have been cut short."""
         self.reclaimers: list[Callable[[], None]] = []
         """Called before memory is released, to give back what has been kept for others who are done with it."""
         self.staging = Chunks(device)
         self.in_use = self.peak = 0
         self.owned = 0
-        """The bytes in use, and those cached."""
+        """The bytes of all blocks."""
         self.on_reuse = device.origin.on_reuse
+        after_fork(self._forked)
+
+    def _forked(self) -> None:
+        self.stale = True
 
     def take(self, size: int, kind: Kind, queue: Queue) -> Buffer:
         """A buffer of exactly `size` bytes, which `block_size` has rounded, ready for use on `queue`."""
-        if dropped:
-            collect()
-        # `Buffer.__init__`, without the cost of its call. Until it has a queue, it counts as freed.
-        buffer = _blank(Buffer)
-        buffer.device, buffer.size, buffer.kind = self.device, size, kind
-        buffer.pool, buffer.writer, buffer.foreign = self, (), False
-        buffer.shelf = shelf = self.blocks[size, kind]
-        buffer.queue = buffer.keeper = buffer.on_write = None
-        if self.unsettled and not shelf:
-            self._settle(queue)
+        keeper = _blank(_BlockKeeper)
+        keeper.token = _new_token()
+        with self.lock:
+            try:
+                self._collect()
+                if free := self.free[size, kind]:
+                    ready = queue in (last := free[-1].queues) and len(last) == 1
+                    keeper.block = block = free.pop() if ready else _choose(free, queue)
+                    lease = _Lease(keeper.token, self.end)
+                    lease.block, block.lease = block, lease
+                    self.in_use += size
+                else:
+                    block = None
+            except BaseException:
+                self.stale = True
+                del keeper  # A traceback must not keep the block.
+                raise
         try:
-            if shelf:
-                buffer.handle, buffer.queue = shelf.popped
-                self.in_use += size
-        except IndexError:  # Another thread was quicker.
-            pass
-        if buffer.queue is None:
-            self._supply(buffer, queue)
-        elif buffer.queue is not queue or self.on_reuse:
-            self._hand_over(buffer, queue)
+            if block is None:
+                block = self._supply(keeper, size, kind, queue)
+            elif not ready or self.on_reuse:
+                self._hand_over(block, queue)
+        except BaseException:
+            del keeper
+            raise
         if self.in_use > self.peak:
             self.peak = self.in_use
+        keeper.queues = block.queues
+        buffer = _blank(Buffer)  # `Buffer.__init__`, without the cost of its call.
+        buffer.device, buffer.handle, buffer.size = self.device, block.handle, size
+        buffer.kind, buffer.queue, buffer.keeper = kind, queue, keeper
+        buffer.writer, buffer.on_write = (), None
+        buffer.foreign = buffer.part = False
         return buffer
 
-    def _hand_over(self, buffer: Buffer, queue: Queue) -> None:
-        """Make a used block ready for `queue`."""
-        passed: list[tuple[Handle, Queue]] = []
-        try:
-            if (last := _choose(buffer, queue, passed)) is not queue:
-                queue.follow(last)
-                buffer.queue = queue
-            if self.on_reuse:
-                self.on_reuse(buffer.handle, queue.handle)
-        except BaseException:
-            buffer.free()
-            raise
-        finally:
-            buffer.shelf += passed[::-1]
+    def _collect(self) -> None:
+        """Free the blocks whose keepers have gone. The caller holds the lock, and sets `stale` if this fails."""
+        if self.stale:
+            self._rebuild()
+        while self.ended:
+            lease = self.ended.pop()
+            if (block := lease.block).lease is lease:
+                block.lease = None
+                block.home.append(block)
+                self.in_use -= block.size
 
-    def _supply(self, buffer: Buffer, queue: Queue) -> None:
-        """Give a block to a buffer whose shelf is empty."""
-        size, kind = buffer.size, buffer.kind
+    def _rebuild(self) -> None:
+        for free in (self.spent, *self.free.values()):
+            free.clear()
+        self.in_use = self.owned = 0
+        for block in list(self.blocks):
+            self.owned += block.size
+            if block.lease is not None and block.lease() is not None:
+                self.in_use += block.size
+            else:
+                block.lease = None
+                block.home.append(block)
+        self.stale = False
+
+    def _update(self) -> None:
+        with self.lock:
+            try:
+                self._collect()
+            except BaseException:
+                self.stale = True
+                raise
+
+    def _hand_over(self, block: _Block, queue: Queue) -> None:
+        """Make a used block ready for `queue`."""
+        others = block.queues - {queue}
+        for other in others:
+            queue.follow(other)
+        block.queues.add(queue)
+        block.queues -= others
+        if self.on_reuse:
+            self.on_reuse(block.handle, queue.handle)
+
+    def _supply(self, keeper: _BlockKeeper, size: int, kind: Kind, queue: Queue) -> _Block:
+        """A new block from the driver."""
+        keeper.block = block = _Block(self, 0, size, kind, {queue}, self.free[size, kind])
         if not size:
-            buffer.handle, buffer.pool, buffer.queue = 0, None, queue
-            return
-        if kind == "shared":
-            buffer.__class__ = PromptBuffer
+            return block
+        self._release_spent()
         if (cached := self.owned - self.in_use) > _ALWAYS_KEPT and cached > self.peak:
             self._release_cached()
-        self._release_spent()
-        allocate = Pool._allocate if queue is queue.queues.only else _allocate_natively
+        if kind == "shared":  # Another process may be waiting for its end.
+            block.home = self.spent
+            if queue is queue.queues.only:
+                keeper.finalizer = Finalizer(self._release).arm(self.spent)
+        lease = _Lease(keeper.token, self.end)
+        lease.block = block
+        del keeper
         try:
-            return allocate(self, buffer, queue)
+            return self._allocate(lease)
         except OutOfMemoryError:
             gc.collect()
             self.trim()
         try:
-            return allocate(self, buffer, queue)
+            return self._allocate(lease)
         except OutOfMemoryError:
             raise OutOfMemoryError(
                 f"{self.device} has no room for {size:,} bytes of {kind} memory: arrays hold {self.in_use:,} "
                 f"of its {self.device.info.memory:,} bytes. Free some, or work in smaller pieces"
             ) from None
 
-    def _allocate(self, buffer: Buffer, queue: Queue) -> None:
-        buffer.handle, buffer.queue = self.device._memory.allocate(buffer.size, buffer.kind), queue
-        self.owned += buffer.size
-        self.in_use += buffer.size
+    @uninterrupted
+    def _allocate(self, lease: _Lease) -> _Block:
+        block = lease.block
+        block.handle = self.device._memory.allocate(block.size, block.kind)
+        with self.lock:
+            block.lease = lease
+            self.blocks[block] = None
+            self.owned += block.size
+            self.in_use += block.size
+        return block
 
     @uninterrupted
-    def retire(self, holder: Buffer | Holding, queues: set[Queue]) -> None:
-        """Take a block that is not to be reused, and that `queues` may still be working on. Finalisers call this."""
-        pool, holder.pool = holder.pool, None
-        if pool is None:
-            return
-        if isinstance(holder, Buffer):
-            holder.queue = None
-        self.in_use -= holder.size
-        self.owned -= holder.size
-        if self.device._queues.only:
-            self.device._memory.free(holder.handle, holder.kind)
-        else:
-            self.spent.append((holder.handle, holder.kind, queues))
+    def _release(self, free: list[_Block]) -> None:
+        """Give a free list's blocks to the driver. One that it refuses stays."""
+        self._update()
+        while block := self._remove(free):
+            try:
+                for queue in block.queues:
+                    queue.drain()
+                self.device._memory.free(block.handle, block.kind)
+            except HalError:  # Any other error may come from a signal's handler, after the block has gone.
+                with self.lock:
+                    self.blocks[block], self.stale = None, True
+                raise
 
-    def _settle(self, queue: Queue) -> None:
-        def order(block: tuple[Handle, int, Kind, set[Queue]]) -> None:
-            handle, size, kind, others = block
-            for other in others - {queue}:
-                queue.follow(other)
-            self.blocks[size, kind].append((handle, queue))
-
-        consume(self.unsettled, order)
-
-    def _release(self, handle: Handle, kind: Kind, queues: set[Queue], cached: int = 0) -> None:
-        for queue in queues:
-            queue.drain()
-        self.device._memory.free(handle, kind)
-        self.owned -= cached
+    def _remove(self, free: list[_Block]) -> _Block | None:
+        with self.lock:
+            if not free:
+                return None
+            block = free.pop()
+            del self.blocks[block]
+            self.owned -= block.size
+            return block
 
     def _release_spent(self) -> None:
         for reclaim in self.reclaimers:
             reclaim()
+        self._update()
         if self.spent:
-            consume(self.spent, lambda block: self._release(*block))
+            self._release(self.spent)
 
-    @uninterrupted
     def _release_cached(self) -> None:
-        consume(self.unsettled, lambda block: self._release(block[0], block[2], block[3], block[1]))
-        for (size, kind), blocks in list(self.blocks.items()):
-            if blocks:
-                consume(blocks, lambda block: self._release(block[0], kind, {block[1]}, size))  # noqa: B023
+        for free in list(self.free.values()):
+            if free:
+                self._release(free)
 
     def trim(self) -> None:
         """Release every block that no array holds."""
         self.device._queues.return_loans(wait=True)
-        collect()
-        self._release_cached()
         self._release_spent()
+        self._release_cached()
         self.staging.trim()
 
     def stats(self) -> MemoryStats:
-        collect()
-        return MemoryStats(self.in_use, self.owned - self.in_use, self.peak)
-
-
-_allocate_natively = uninterrupted(Pool._allocate)
-"""A driver takes long to allocate, so that is where Ctrl-C tends to arrive."""
+        with self.lock:
+            self._update()
+            spent = sum([block.size for block in self.spent])
+            return MemoryStats(self.in_use, self.owned - self.in_use - spent, self.peak)

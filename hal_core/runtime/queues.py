@@ -24,7 +24,7 @@ from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
 from hal_core.runtime import ordering, recording
 from hal_core.runtime.forking import ForkSafeLock
-from hal_core.runtime.interrupts import resend, uninterrupted
+from hal_core.runtime.interrupts import Finalizer, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.runtime.buffers import Buffer
@@ -99,21 +99,23 @@ class Queue:
 
     def follow(self, other: Queue) -> None:
         """Hold later work here until the work now on `other` is done."""
-        streams = self.queues.streams
         if other is self.queues.in_transit:  # A fork cut another thread's `adopt` short, so any queue may be the last.
             for queue in [queue for queue in self.queues.open if queue is not self]:
                 self.follow(queue)
         with self.queues.lock:
-            if other.closed or other.gone:
-                return
-            if other.final is not None:
-                streams.wait(self.handle, other.final)
-                return
-            event = streams.mark(other.handle)
-            try:
-                streams.wait(self.handle, event)
-            finally:
-                streams.release(event)
+            if other.final is not None and not other.closed:
+                self.queues.streams.wait(self.handle, other.final)
+            elif not other.closed and not other.gone:
+                self._follow_now(other)
+
+    @uninterrupted
+    def _follow_now(self, other: Queue) -> None:
+        streams = self.queues.streams
+        event = streams.mark(other.handle)
+        try:
+            streams.wait(self.handle, event)
+        finally:
+            streams.release(event)
 
     def depend(self, other: Queue) -> None:
         """Note that results here derive from `other`, so that a wait here reports its faults."""
@@ -132,11 +134,12 @@ class Queue:
                 return
             if last.queues is not self.queues:
                 raise DeviceMismatchError(f"an array on {buffer.device} cannot be used on {self.queues.device}")
-            buffer.queue = self.queues.in_transit  # Sends every other thread to the lock.
             try:
+                buffer.queue = self.queues.in_transit  # Sends every other thread to the lock.
                 self.follow(last)
                 for writer in tuple(buffer.writer):
                     self.depend(writer)
+                buffer.moved(last, self)
                 last = self
             finally:
                 buffer.queue = last
@@ -167,11 +170,9 @@ class Queue:
             if self.final is not None:
                 queues.streams.done(self.final, True)
                 return
-            event = queues.streams.mark(self.handle)
-        try:
-            queues.streams.done(event, True)
-        finally:
-            queues.streams.release(event)
+            marker = Marker(self)
+        with contextlib.closing(marker):
+            queues.streams.done(marker.event, True)
 
     def synchronize(self) -> None:
         """Wait for a queue that the caller owns, and report its faults."""
@@ -209,6 +210,26 @@ class Queue:
                 self.fault = self.fault or fault
 
 
+class Marker:
+    """An event that completes with the work now on a queue. It is released at `close`, or once it is dropped."""
+
+    __slots__ = ("_finalizer", "event")
+
+    @uninterrupted
+    def __init__(self, queue: Queue, timed: bool = False) -> None:
+        streams = queue.queues.streams
+        self.event = streams.record(queue.handle) if timed else streams.mark(queue.handle)
+        self._finalizer = Finalizer(_release).arm(queue.queues, self.event)
+
+    def close(self) -> None:
+        self._finalizer.run()
+
+
+def _release(queues: Queues, event: Handle) -> None:
+    if queues.live():
+        queues.streams.release(event)
+
+
 def _of_interest(queues: set[Queue]) -> set[Queue]:
     return {queue for queue in queues if queue.fault or not queue.closed}
 
@@ -237,25 +258,24 @@ class Loan:
 class Owner:
     """The right to add work to a queue. Dropping it retires the queue."""
 
-    __slots__ = ("queue",)
+    __slots__ = ("_finalizer", "queue")
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
+        self._finalizer = Finalizer(_retire).arm(queue)
 
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        queue = self.queue
-        queues = queue.queues
-        if queue is not queues.only and not finalizing() and queues.live():
-            try:
-                queue.final = queues.streams.mark(queue.handle)
-            except KeyboardInterrupt:
-                return resend()
-            finally:
-                queue.retired = True
+
+def _retire(queue: Queue) -> None:
+    queues = queue.queues
+    if queue is not queues.only and queues.live():
+        try:
+            queue.final = queues.streams.mark(queue.handle)
+        finally:
+            queue.retired = True
 
 
 def _locked(method: Callable[Concatenate[Queues, P], T]) -> Callable[Concatenate[Queues, P], T]:
-    """Takes the lock outside a method that has loops, for the reason that `interrupts` gives."""
+    """Takes the lock outside a method that has loops, at whose turns Ctrl-C may skip a `with` in Python 3.13."""
 
     @functools.wraps(method)
     def locked(queues: Queues, /, *arguments: P.args, **named: P.kwargs) -> T:
@@ -276,7 +296,7 @@ class Queues:
         self.entered: ContextVar[tuple[Any, Any] | None] = ContextVar(f"hal_stream_{device}", default=None)
         self.local = threading.local()
         self.open: list[Queue] = []
-        self.loans: deque[tuple[object, Queue, Handle | None]] = deque()
+        self.loans: deque[tuple[object, Queue, Marker | None]] = deque()
         self.null: Queue | None = None
         self.epoch: list[object] = []
         """Held by each call that is using buffers. It keeps the memory that is freed meanwhile, and the next epoch."""
@@ -340,16 +360,20 @@ class Queues:
         for queue in list(self.open):
             if queue.retired and not queue.closed:
                 if queue.final is None and not queue.borrowed:  # Recording it failed in the finaliser.
-                    queue.final = self.streams.mark(queue.handle)
+                    self._end(queue)
                 if queue.final is None or self.streams.done(queue.final, False):
                     self._close(queue)
         self.open = [queue for queue in self.open if queue.fault or not queue.closed]
 
+    @uninterrupted
+    def _end(self, queue: Queue) -> None:
+        queue.final = self.streams.mark(queue.handle)
+
     def free(self, buffer: Buffer) -> None:
         """Free a buffer. Its memory goes back once the calls that other threads are in have returned."""
         with self.lock:
-            keeper = buffer.lend()
-            buffer.free()
+            keeper, buffer.queue = buffer.keeper, None
+            buffer.keeper = buffer.on_write = None
             ended, self.epoch = self.epoch, []
             ended += keeper, self.epoch
 
@@ -358,17 +382,17 @@ class Queues:
 
         That library's later work waits too, so a call on its arrays takes its place among its own operations.
         """
-        if sys.is_finalizing() or not self.live():
+        if not self.live():
             return
-        event = None
+        marker = None
         try:
-            event = None if queue.retired else self.streams.mark(queue.handle)
+            marker = None if queue.retired else Marker(queue)
             # A default stream, which is one with a thread, is ordered with the null stream already.
             unordered = loan.producer != queue.handle and (loan.producer or not queue.thread)
-            if event is not None and loan.producer is not None and unordered:
-                self.streams.wait(self.other(loan.producer).handle, event)
+            if marker and loan.producer is not None and unordered:
+                self.streams.wait(self.other(loan.producer).handle, marker.event)
         finally:
-            self.loans.append((loan, queue, event))
+            self.loans.append((loan, queue, marker))
 
     def other(self, native: int) -> Queue:
         """Another library's stream, to order work by. Only that for the null stream, 0, may be kept."""
@@ -381,14 +405,14 @@ class Queues:
     def return_loans(self, wait: bool = False) -> None:
         """Let go of the memory in `hold` whose work is done, or with `wait` of all."""
         while self.loans:
-            _, queue, event = self.loans[0]
-            if event is None:
+            _, queue, marker = self.loans[0]
+            if marker is None:
                 queue.drain()
-            elif not self.streams.done(event, wait):
+            elif not self.streams.done(marker.event, wait):
                 return
             self.loans.popleft()
-            if event is not None:
-                self.streams.release(event)
+            if marker:
+                marker.close()
 
     @uninterrupted
     def _close(self, queue: Queue) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Callable
 from typing import Any, cast
 
 from hal_core.errors import DeviceMismatchError
@@ -12,18 +10,19 @@ from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle, Priority
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
-from hal_core.runtime.interrupts import resend
-from hal_core.runtime.queues import Owner, Queue
+from hal_core.runtime.queues import Marker, Owner, Queue
 from hal_core.runtime.selection import DeviceSpec, target
 
 
 class Event:
     """A point in a stream, from `Stream.record`."""
 
-    def __init__(self, queue: Queue, handle: Handle) -> None:
+    def __init__(self, queue: Queue) -> None:
+        queue.queues.usable()
         self.device = queue.queues.device
         self._queue = queue
-        self._handle = handle
+        self._marker = Marker(queue, timed=True)
+        self._handle = self._marker.event
 
     def done(self) -> bool:
         """Whether the stream has passed this point."""
@@ -47,13 +46,6 @@ class Event:
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a hal.Event cannot be pickled or copied")
-
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        try:
-            if hasattr(self, "_handle") and not finalizing() and self._queue.queues.live():
-                self._queue.queues.streams.release(self._handle)
-        except KeyboardInterrupt:
-            return resend()
 
 
 class Stream:
@@ -95,7 +87,7 @@ class Stream:
     def record(self) -> Event:
         """An event that completes with the work now on this stream."""
         recording.refuse("an event")
-        return Event(self._owner.queue, self.device._queues.usable().record(self.handle))
+        return Event(self._owner.queue)
 
     def wait(self, event: Event) -> None:
         """Hold later work on this stream until `event`. For another device's event, the host does the waiting."""

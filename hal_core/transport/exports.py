@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from hal_core.arrays.array import Array
 from hal_core.runtime.buffers import Keeper
+from hal_core.runtime.interrupts import Finalizer
+from hal_core.runtime.queues import Queue
 from hal_core.transport.leases import Ledger, Ticket
 from hal_core.transport.machine import provider
 
@@ -31,10 +31,10 @@ class _Offer(Keeper):
     def __init__(self, ledger: Ledger, source: Source, keeper: Any) -> None:
         self.ledger, self.source, self.keeper = ledger, source, keeper
         self.queues = keeper.queues
+        self.finalizer = Finalizer(ledger.withdraw).arm(source.ticket.place, keeper)
 
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not finalizing():
-            self.ledger.withdraw(self.source.ticket.place, self.keeper)
+    def lent_on(self, queue: Queue | None) -> None:
+        self.keeper.lent_on(queue)
 
 
 _lock = threading.RLock()
@@ -51,7 +51,7 @@ def offer(array: Array) -> Source:
         ledger = _ledger = _ledger or Ledger()
         if reclaim not in (reclaimers := array.device._pool.reclaimers):
             reclaimers.append(reclaim)
-        keeper = buffer.lend()
+        keeper = buffer.keeper
         array._live()
         if not isinstance(keeper, _Offer) or keeper.ledger is not ledger:
             token = transport.export(buffer.handle, buffer.size)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import weakref
 from collections import deque
@@ -13,9 +12,9 @@ from dataclasses import dataclass
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.plugin.providers import Handle
-from hal_core.runtime.buffers import Buffer, Keeper
+from hal_core.runtime.buffers import Borrowed, Buffer, opaque
 from hal_core.runtime.device import Device
-from hal_core.runtime.queues import Loan
+from hal_core.runtime.interrupts import Finalizer, uninterrupted
 from hal_core.transport import leases
 from hal_core.transport.exports import Source
 from hal_core.transport.machine import provider
@@ -48,30 +47,18 @@ class _Mapping:
                 self.end_lease()
 
 
-class _Use:
-    """Keeps a mapping open."""
+class _Keeper(Borrowed):
+    """The keeper of an opened buffer. It has no pool: the mapping is closed behind each of `queues` instead."""
 
     def __init__(self, mapping: _Mapping) -> None:
         self.mapping = mapping
         mapping.uses += 1
-
-    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not finalizing():
-            _ended.append(self.mapping)
-            _settle()
+        super().__init__(opaque(Finalizer(_end_use).arm(mapping)))
 
 
-class _Keeper(Keeper):
-    """The keeper of an opened buffer. It has no pool: the mapping is closed behind each of `queues` instead."""
-
-    def __init__(self, mapping: _Mapping) -> None:
-        self.use = _Use(mapping)
-        self.queues = set()
-
-    def __del__(self) -> None:
-        for queue in self.queues:
-            if queue is not queue.queues.only:
-                queue.queues.hold(Loan(self.use, None), queue)
+def _end_use(mapping: _Mapping) -> None:
+    _ended.append(mapping)
+    _settle()
 
 
 _lock = threading.Lock()
@@ -105,6 +92,7 @@ def _map(source: Source, device: Device) -> _Mapping:
     return _mappings[key]
 
 
+@uninterrupted
 def whole(source: Source, device: Device, dtype: DType) -> Array:
     """Another process's allocation as one read-only vector, to be the base of views."""
     queue = device._queue()
@@ -125,7 +113,7 @@ def whole(source: Source, device: Device, dtype: DType) -> Array:
 def source_of(array: Array) -> Source | None:
     """Where an array came from, if it was opened."""
     keeper = array._live().keeper
-    return keeper.use.mapping.source if isinstance(keeper, _Keeper) else None
+    return keeper.mapping.source if isinstance(keeper, _Keeper) else None
 
 
 def _in_child() -> None:

@@ -72,8 +72,8 @@ def _of_array(array: Array) -> PointerInfo:
     buffer, device = array._live(), array.device
     handle, found = buffer.handle, None
     if buffer.foreign and device._host:
-        if isinstance(buffer.keeper, np.ndarray):
-            return dataclasses.replace(_of_numpy(buffer.keeper), device=device)
+        if isinstance(buffer.owner, np.ndarray):
+            return dataclasses.replace(_of_numpy(buffer.owner), device=device)
         found = _ask_everyone(handle, start=False)
     elif handle and isinstance(handle, int):
         transport = provider(device)

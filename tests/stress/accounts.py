@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from hal_core.runtime import chunks, recording
 from hal_cpu.memory import EXTENTS
@@ -39,12 +39,12 @@ def held(work: Work) -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def balanced(work: Work, excused: Callable[[str, int], bool] = lambda name, change: False) -> Iterator[None]:
-    """The block leaves as much held as it found, but for the changes that are `excused`."""
+def balanced(work: Work) -> Iterator[None]:
+    """The block leaves as much held as it found."""
     before = held(work)
     yield
     changes = {name: count - before[name] for name, count in held(work).items() if count != before[name]}
-    assert all(excused(*change) for change in changes.items()), f"leaked: {changes}"
+    assert not changes, f"leaked: {changes}"
 
 
 def resident() -> int:

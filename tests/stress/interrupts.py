@@ -20,7 +20,6 @@ from .accounts import balanced
 from .work import Work, check, values
 
 _SERIES = 25
-_HANDLES = ("events", "streams", "graphs")
 
 
 class Alarm:
@@ -59,26 +58,21 @@ def _recover(work: Work) -> None:
 
 
 def interrupts(run: Run) -> str:
-    """Python drops one that strikes in a finaliser, whose work is then not done. Arrays must have no such finaliser."""
-    rng, alarm, swallowed, lost = run.random(), Alarm(), [], Counter()
+    """Python drops one that strikes in a finaliser. It must find none of ours to drop it in."""
+    rng, alarm, swallowed = run.random(), Alarm(), []
     work = Work(run.device).warm(rng)
 
     def note(unraisable) -> None:
         swallowed.append(where := getattr(unraisable.object, "__qualname__", repr(unraisable.object)))
         ours = not where.startswith("Weak")  # The compiler's weak tables have Python's own.
-        if unraisable.exc_type is not KeyboardInterrupt or (ours and names is Work.ON_ARRAYS):
+        if unraisable.exc_type is not KeyboardInterrupt or ours:
             print(f"{unraisable.exc_value!r} was ignored in {where}, during {name}", file=sys.stderr)
-
-    def excused(kind: str, change: int) -> bool:
-        """An interrupt may also fall between the making of a driver's event and the line that stores it."""
-        lost[kind] += change
-        return kind != "misuses of the driver" if swallowed[known:] else kind in _HANDLES and change <= _SERIES // 5
 
     sys.unraisablehook = note
     gc.freeze()
     for series in run.rounds(least=4):
-        names, known = (Work.ON_ARRAYS, Work.ALL)[series % 2], len(swallowed)
-        with balanced(work, excused):
+        names = (Work.ON_ARRAYS, Work.ALL)[series % 2]
+        with balanced(work):
             host = values(rng, 1000)
             bystander = hal.array(host, device=work.device)
             for name in rng.choices(names, k=_SERIES):
@@ -90,4 +84,4 @@ def interrupts(run: Run) -> str:
             with ThreadPoolExecutor(1) as other:  # A lock that this thread was left holding would stop only others.
                 other.submit(lambda: [getattr(work, name)(rng) for name in Work.ALL]).result()
             del bystander
-    return f"{(series + 1) * _SERIES:,} interrupts. Dropped in: {dict(Counter(swallowed))}. Lost: {dict(lost)}"
+    return f"{(series + 1) * _SERIES:,} interrupts. Dropped in: {dict(Counter(swallowed))}"

@@ -10,9 +10,9 @@ import ctypes
 import mmap
 import os
 import resource
-from collections.abc import Callable
 
 import hal_core as hal
+from hal_core.plugin import Finalizer
 
 AVAILABLE = hasattr(os, "memfd_create")
 
@@ -60,13 +60,16 @@ class Segment(mmap.mmap):
 
     def _back(self) -> None:
         self.name = f"hal-core-{os.urandom(16).hex()}"
+        self.finalizer = Finalizer(_close)
         try:
             self.descriptor = descriptor = os.memfd_create(self.name)
+            self.finalizer.arm(descriptor)
             _descriptors.add(descriptor)
             os.fchmod(descriptor, 0o600)
             os.ftruncate(descriptor, len(self))
         except OSError as error:
-            self._drop_descriptor()
+            self.descriptor = None
+            self.finalizer.run()
             self.obstacle = f"it could be given no file ({error.strerror}), so check `ulimit -n` and `ulimit -f`"
         else:
             self._cover(descriptor)
@@ -91,10 +94,7 @@ class Segment(mmap.mmap):
             os.close(descriptor)
         return segment
 
-    def _drop_descriptor(self, close: Callable[[int], None] = os.close, held: set[int] = _descriptors) -> None:
-        descriptor, self.descriptor = self.descriptor, None
-        if descriptor is not None:
-            held.discard(descriptor)
-            close(descriptor)
 
-    __del__ = _drop_descriptor  # Its defaults outlive this module's globals at exit.
+def _close(descriptor: int) -> None:
+    _descriptors.discard(descriptor)
+    os.close(descriptor)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import mmap
 import os
-import weakref
 from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import hal_core as hal
 from hal_core.gpu import Binding
-from hal_core.plugin import Engine, Rng
+from hal_core.plugin import Engine, Finalizer, Rng, uninterrupted
 from hal_rocm.libraries import math_folders, open_hip, unversioned
 
 ROCRAND = """
@@ -87,11 +86,12 @@ def _one_to_zero(x: Any) -> None:
 
 
 class RocrandEngine(Engine):
+    @uninterrupted
     def __init__(self, api: Binding, device: hal.Device, seed: int) -> None:
         self.api, self.on_device = api, device.provider("hal_launcher").call_native
         kind = Rocrand.ROCRAND_RNG_PSEUDO_PHILOX4_32_10
         self.handle = self.on_device(lambda: api.get("rocrand_create_generator", "uintptr_t", kind))
-        weakref.finalize(self, _destroy, api, self.on_device, self.handle, os.getpid()).atexit = False
+        self.finalizer = Finalizer(_destroy).arm(api, self.on_device, self.handle, os.getpid())
         self.on_device(lambda: api.call("rocrand_set_seed", self.handle, seed))
 
     def fill(self, out: hal.Array, distribution: str, stream: int) -> bool:

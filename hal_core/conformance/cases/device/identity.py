@@ -11,19 +11,25 @@ from hal_core.conformance.expect import equal, raises
 from hal_core.conformance.workloads import add, in_threads
 
 
+def _preferred(device: hal.Device) -> list[hal.Device]:
+    """The backend's discrete devices, or else all of them."""
+    return [each for each in hal.devices(device.backend) if not each.info.integrated] or hal.devices(device.backend)
+
+
 @case()
 def every_spelling_of_its_name_finds_it(device: hal.Device) -> None:
     name = f"{device.backend}:{device.index}"
     assert str(device) == name
     assert hal.device(name) is hal.device(name.upper()) is hal.device(device) is device
-    assert hal.device(device.backend).index == 0
+    assert hal.device(device.backend) is _preferred(device)[0]
     assert pickle.loads(pickle.dumps(device)) is device
 
 
 @case()
 def its_backend_lists_it(device: hal.Device) -> None:
     assert hal.devices(device.backend)[device.index] is device
-    assert hal.device_for_rank(device.index + len(hal.devices(device.backend)), device.backend) is device
+    chosen = _preferred(device)
+    assert [hal.device_for_rank(len(chosen) + k, device.backend) for k in range(len(chosen))] == chosen
 
 
 @case()
