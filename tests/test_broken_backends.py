@@ -4,11 +4,14 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import hal_core as hal
 from hal_core import conformance
+from hal_core.conformance.expect import close
 
-from .broken_backends import DEFECTS
+from .broken_backends import DEFECTS, ORDERS
 
 ACCIDENTS = re.compile(r"^\S*(Attribute|Compile|Key|Name|Type)Error", re.MULTILINE)
 """What a mistake in writing a defect would raise."""
@@ -26,6 +29,20 @@ def certify(name, **options):
 def test_the_backend_that_they_derive_from_passes():
     report = certify("Correct")
     assert report.passed, str(report)
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_a_backend_that_sums_in_another_order_passes(name):
+    report = certify(
+        name, only=["launch.collectives", "launch.reductions.*sum*", "blas.*sums*", "launch.atomics.*float32*"]
+    )
+    assert report.passed, str(report)
+
+
+@pytest.mark.parametrize("device", ["cpu", "ref"])
+def test_the_bundled_backends_sum_more_closely_than_the_suite_demands(device):
+    host = np.full(33_000, 0.1, np.float32)
+    close(hal.sum(hal.array(host, device=device)), host.sum(dtype=np.float64), 20)
 
 
 def test_there_are_many_and_in_every_area():

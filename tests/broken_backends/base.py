@@ -204,10 +204,10 @@ class Backend(plugin.Backend):
 
 
 class Plugin:
-    """The backend, with `replacement`, if any, in place of the part that it derives from."""
+    """The backend, with each of `replacements` in place of the part that it derives from."""
 
-    def __init__(self, replacement=object):
-        self.part = lambda part: replacement if issubclass(replacement, part) else part
+    def __init__(self, *replacements):
+        self.part = lambda part: next((each for each in replacements if issubclass(each, part)), part)
 
     @hal.hookimpl
     def hal_backends(self):

@@ -174,6 +174,14 @@ def sum_of_whole_waves(value):
     return _fold(value, 0, hal.group_size() // 32 * 32 or hal.group_size(), np.add)
 
 
+def _add_in_11_bits(a, b):
+    return hal.bitcast(hal.bitcast(a + b, np.int32) & -(1 << 13), np.float32) if type(a) is np.float32 else a + b
+
+
+def sum_in_11_bits(value):
+    return _fold(value, 0, hal.group_size(), _add_in_11_bits)
+
+
 def scan_within_a_wave(value):
     return _fold(value, hal.local_id() // 32 * 32, hal.local_id() + 1, np.add)
 
@@ -185,6 +193,11 @@ def max_of_numbers(value):
 @broken("launch.collectives")
 class GroupSumDropsAPartialWave(Executable):
     functions = (("group_sum", sum_of_whole_waves),)
+
+
+@broken("launch.reductions.a_long")
+class GroupSumKeepsElevenBits(Executable):
+    functions = (("group_sum", sum_in_11_bits),)
 
 
 @broken("launch.collectives.whole_waves")

@@ -126,9 +126,10 @@ def one_element_and_none(device: hal.Device) -> None:
 
 @case()
 def a_long_float32_sum_keeps_its_accuracy(device: hal.Device) -> None:
-    # Added one after another, these are some thousand epsilons off.
+    # Added one after another, these are some thousand epsilons off. Two levels of partial sums, each of 256 terms
+    # in any order, lose at most half an epsilon a term.
     host = np.full(PASSES, 0.1, np.float32)
-    close(hal.sum(hal.array(host)), host.sum(dtype=np.float64), 20)
+    close(hal.sum(hal.array(host)), host.sum(dtype=np.float64), 256)
     columns = host[: 17 * 1900].reshape(-1, 17)
     close(hal.sum(hal.array(columns), 0), columns.sum(0, np.float64), 20, "the sums of columns")
 
