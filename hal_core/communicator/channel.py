@@ -15,6 +15,7 @@ import os
 import struct
 import threading
 import time
+import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -52,6 +53,10 @@ class _Kind(enum.IntEnum):
     ANSWER = 2
     GOODBYE = 3
     PROBE = 4
+    WITHDRAWN = 5
+    """The sender of a short message has heard that it was turned down, and raises."""
+    ENTRUSTED = 6
+    """It has stopped waiting for an answer."""
 
 
 @dataclass(eq=False)
@@ -66,6 +71,8 @@ class Offer:
     data: list[HostArray] | None = None
     requests: list[Any] = field(default_factory=list)
     answered: bool = False
+    withdrawn: bool | None = None
+    """Whether its `send` raises, once that is known."""
 
 
 def data_tag(serial: int) -> int:
@@ -86,6 +93,8 @@ class Channel:
         self.serials = itertools.count()
         self.rounds = 0
         self.offers: defaultdict[int, deque[Offer]] = defaultdict(deque)
+        self.living: weakref.WeakValueDictionary[tuple[int, int], Offer] = weakref.WeakValueDictionary()
+        """Those offers and the ones that have been taken, by source and serial number."""
         self.answers: dict[int, bytes | None] = {}
         self.offered, self.heard = Counter[int](), Counter[int]()
         """How many offers have gone to each rank, and have come from it."""
@@ -154,9 +163,10 @@ class Channel:
         with self.lock:
             serial = self.offer(dest, text, sizes, enclosed)
             self.answers[serial] = None
-        deadline = time.monotonic() + (PATIENCE if sum(sizes) <= SHORT else math.inf)
+        short = sum(sizes) <= SHORT
+        deadline = time.monotonic() + (PATIENCE if short else math.inf)
         try:
-            while (answer := self.answers[serial]) is None:
+            while self.answers[serial] is None:
                 if self._read():
                     continue
                 if dest in self.gone and self.answers[serial] is None:
@@ -171,7 +181,9 @@ class Channel:
             raise
         finally:
             with self.lock:
-                del self.answers[serial]
+                answer = self.answers.pop(serial)
+                if short and answer != b"":
+                    self._post(dest, _Kind.WITHDRAWN if answer else _Kind.ENTRUSTED, serial, b"")
         if answer is None and dest in self.gone:
             answer = manifest.of_error(HalError(f"rank {dest} has ended without receiving this message")).text
         return serial, answer
@@ -238,6 +250,8 @@ class Channel:
     def answer(self, offer: Offer, error: Exception | None) -> None:
         if not offer.answered:
             offer.answered = True
+            if error is None:
+                offer.withdrawn = False
             self._post(offer.source, _Kind.ANSWER, offer.serial, manifest.of_error(error).text if error else b"")
 
     def _set_aside(self, before: int) -> None:
@@ -255,12 +269,25 @@ class Channel:
             tag = data_tag(offer.serial)
             offer.requests = [self.comm.Irecv([piece, self.mpi.BYTE], offer.source, tag) for piece in pieces]
 
-    def turn_down(self, offer: Offer, error: Exception) -> None:
-        """Answer with an error, and drop whatever data comes all the same."""
+    def turn_down(self, offer: Offer, error: Exception) -> bool:
+        """Answer with an error. If that comes too late for the sender, keep its message, and return True."""
+        if manifest.is_refusal(offer.text):
+            return False
         self.answer(offer, error)
         if sum(offer.sizes) <= SHORT:
             self._fetch(offer)
+            # The sender still listens, or has said that it does not.
+            while offer.withdrawn is None and offer.source not in self.gone:
+                self._read()
         self.mpi.Request.Waitall(offer.requests)
+        if kept := offer.withdrawn is False:
+            self.put_back(offer)
+        return kept
+
+    def put_back(self, offer: Offer) -> None:
+        """Make a message whose data has arrived the next of its source again."""
+        with self.lock:
+            self.offers[offer.source].appendleft(offer)
 
     def _post(
         self, dest: int, kind: _Kind, serial: int, text: bytes, sizes: Sequence[int] = (), data: Sequence[Any] = ()
@@ -292,10 +319,14 @@ class Channel:
             self.gone[source] = rounds
         elif kind == _Kind.PROBE:
             self._probed(serial, rounds, *sizes)
+        elif kind in (_Kind.WITHDRAWN, _Kind.ENTRUSTED):
+            if offer := self.living.get((source, serial)):
+                offer.withdrawn = kind == _Kind.WITHDRAWN
         elif kind != _Kind.ANSWER:
             self.heard[source] += 1
             data = _split(note[start + length :], sizes) if kind == _Kind.ENCLOSED else None
-            self.offers[source].append(Offer(source, serial, rounds, text, sizes, data))
+            self.living[source, serial] = offer = Offer(source, serial, rounds, text, sizes, data)
+            self.offers[source].append(offer)
         elif serial in self.answers:
             self.answers[serial] = text
 

@@ -27,6 +27,7 @@ Mover = TypeVar("Mover")
 _SEND, _RECV = Call("send", read=True, written=False), Call("send", read=False, written=True)
 _ALLGATHER, _BARRIER = Call("allgather", read=True, written=False), Call("barrier", read=False, written=False)
 _ALLREDUCE = {op: Call(f"allreduce(op={op!r})", True, True, op) for op in reductions.OPERATIONS}
+_KEPT = "The send on rank {} has returned, so its message is kept: call recv again, with a tree that matches it."
 
 
 class Communicator:
@@ -145,15 +146,19 @@ class Communicator:
             except Exception as refused:
                 if source != self.rank:
                     with contextlib.suppress(HalError):  # A sender that has ended needs no answer.
-                        self._turn_down(channel.take(source), manifest.of_error(refused).text)
+                        self._turn_down(channel.take(source), manifest.of_error(refused).text, refused)
                 raise
             offer = channel.take(source)
             if offer.text != cargo.plan.manifest.text:
                 raise self._turn_down(offer, cargo.plan.manifest.text)
             _committed(channel, self._accept, offer, router)
             if offer.data is not None:
-                for flat, data in zip(cargo.flats, offer.data, strict=True):
-                    copying.copy(flat, data.view(flat.dtype))
+                try:
+                    _from_host(cargo, offer.data)
+                except BaseException as error:
+                    channel.put_back(offer)
+                    error.add_note(_KEPT.format(source))
+                    raise
             cargo.unload()
         return tree
 
@@ -175,9 +180,10 @@ class Communicator:
             raise ValueError(f"{name} is {number}, but the ranks are 0 to {self.size - 1}")
         return number
 
-    def _turn_down(self, offer: Offer, mine: bytes) -> Exception:
+    def _turn_down(self, offer: Offer, mine: bytes, refused: Exception | None = None) -> Exception:
         error = manifest.disagreement([(offer.source, offer.text), (self.rank, mine)])
-        self._channel.turn_down(offer, error)
+        if self._channel.turn_down(offer, error):
+            (refused or error).add_note(_KEPT.format(offer.source))
         return error
 
     def _accept(self, offer: Offer, router: Router) -> None:
@@ -219,6 +225,11 @@ class Communicator:
 
 def _on_host(cargo: Cargo) -> list[HostArray]:
     return [host_bytes(flat, flat.dtype) for flat in cargo.flats]
+
+
+def _from_host(cargo: Cargo, parcels: list[HostArray]) -> None:
+    for flat, data in zip(cargo.flats, parcels, strict=True):
+        copying.copy(flat, data.view(flat.dtype))
 
 
 def _committed(channel: Channel, transfer: Callable[..., None], *arguments: Any) -> None:

@@ -52,6 +52,10 @@ def of_error(error: Exception) -> Manifest:
     return _encoded({"refused": [kind, message[:_MESSAGE_LENGTH]]})
 
 
+def is_refusal(text: bytes) -> bool:
+    return text.startswith(b'{"refused"')
+
+
 def refusal(text: bytes) -> Exception:
     """The error that `of_error` described."""
     kind, message = json.loads(text)["refused"]
@@ -61,7 +65,7 @@ def refusal(text: bytes) -> Exception:
 def disagreement(texts: Sequence[tuple[int, bytes]]) -> Exception:
     """The error for some ranks and their manifests, which hold a refusal or are not all equal."""
     for rank, text in texts:
-        if text.startswith(b'{"refused"'):
+        if is_refusal(text):
             error = refusal(text)
             return type(error)(f"rank {rank} refused the call: {error}")
     first, text = texts[0]

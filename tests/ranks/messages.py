@@ -5,10 +5,11 @@ import time
 from unittest import mock
 
 import numpy as np
-from job import LARGE, LAST, RANK, RANKS, SIZE, WORLD, arrays, comm, data, mine, model, put, scenario, total
+from job import LARGE, LAST, RANK, RANKS, SIZE, WORLD, arrays, comm, data, mine, model, put, real, scenario, total
 from mpi4py import MPI
 
 import hal_core as hal
+from hal_core.arrays import copying
 from hal_core.communicator import channel
 from hal_core.communicator.channel import PIECE
 from hal_core.conformance.expect import equal, identical, raises
@@ -45,6 +46,61 @@ def messages_keep_their_order(device):
     comm.barrier()
     if RANK == 1:
         identical(comm.recv(mine(device, LARGE), 0), data(0, LARGE))
+
+
+@scenario(True)
+def a_recv_that_raises_loses_no_message_whose_send_has_returned(device):
+    def refused_then_received(size, source):
+        freed = hal.empty(size, np.float32, device=real(device))
+        freed.free()
+        with raises(ValueError, "must match", "is kept"):
+            comm.recv(mine(device, size + 1), source)
+        if source != RANK:
+            with raises(ValueError, "freed", "is kept"):
+                comm.recv(freed, source)
+        for seed in range(2):
+            identical(comm.recv(mine(device, size, seed=9), source), data(source, size, seed=seed))
+
+    for size in (5, LARGE):
+        for dest in (RANK, (RANK + 1) % SIZE):
+            for seed in range(2):
+                comm.send(mine(device, size, seed=seed), dest)
+        comm.barrier()
+        for source in (RANK, (RANK - 1) % SIZE):
+            refused_then_received(size, source)
+        comm.barrier()
+    WORLD.Barrier()
+    if RANK == 0:  # The receiver is busy elsewhere, so the sender stops waiting for its answer.
+        with mock.patch.object(channel, "PATIENCE", 0):
+            for seed in range(2):
+                comm.send(mine(device, 5, seed=seed), 1)
+    WORLD.Barrier()
+    if RANK == 1:
+        refused_then_received(5, 0)
+
+
+@scenario(False)
+def ranks_that_repeat_what_raised_pass_each_message_once(device):
+    """However the receiver's refusal and the end of the sender's patience fall."""
+    for k in range(60):
+        if RANK == 0:
+            with mock.patch.object(channel, "PATIENCE", k * 1e-5):
+                try:
+                    comm.send(put(k, device), 1)
+                except ValueError:
+                    comm.send(put(k, device), 1)
+        if RANK == 1:
+            with raises(ValueError, "must match"):
+                comm.recv(put([k, k], device), 0)
+            equal(comm.recv(put(-1, device), 0), k)
+
+
+@scenario(False)
+def a_message_outlasts_a_failure_to_copy_it_in(device):
+    comm.send(mine(device, 5), RANK)
+    with mock.patch.object(copying, "copy", side_effect=MemoryError), raises(MemoryError, "is kept"):
+        comm.recv(np.zeros(5, np.float32), RANK)
+    identical(comm.recv(mine(device, 5, seed=1), RANK), data(RANK, 5))
 
 
 @scenario(False)
