@@ -1,101 +1,12 @@
-"""Writes random kernels that have no races and whose results do not depend on the device.
-
-Expressions are made by family, and each family is closed under its rules, so that a kernel always compiles:
-
-| family  | values                                                       |
-|---------|--------------------------------------------------------------|
-| uniform | small Python ints that are equal across a group              |
-| int     | Python ints                                                  |
-| whole   | NumPy integers except uint64, which would promote to a float |
-| real    | float16, float32 and float64                                 |
-| others  | bool, uint64, Python's float, bfloat16, and complex          |
-"""
+"""Writes random kernels in the whole language, which have no races and whose results do not depend on the device."""
 
 import contextlib
 import math
-import random
 import re
 from dataclasses import dataclass, field, replace
 
-DTYPES = {
-    "bool": ["np.bool_"],
-    "whole": ["np.int8", "np.int16", "np.int32", "np.int32", "np.int64", "np.uint8", "np.uint16", "np.uint32"],
-    "uint64": ["np.uint64"],
-    "real": ["np.float16", "np.float32", "np.float32", "np.float64"],
-    "bfloat": ["bfloat16"],
-    "complex": ["np.complex64", "np.complex128"],
-}
-FAMILIES = ["int"] * 4 + ["whole"] * 5 + ["real"] * 4 + ["bool", "bool", "float", "uint64", "bfloat", "complex"]
-WIDEST = {"int": "np.int64", "whole": "np.int64", "float": "np.float64", "real": "np.float64"}
-WIDEST |= {"complex": "np.complex128"}
-
-# In a rule, <family> is an expression, <family dtype> one of its types, and [[a ; b]] a choice.
-_INTEGER_RULES = [
-    "(<F> [[+ ; - ; * ; & ; | ; ^]] <F>)",
-    "(<F> [[+ ; - ; *]] [[<int> ; 1 ; 3 ; 127]])",
-    "(<F> [[// ; %]] [[(<F> | 1) ; (<int> | 1) ; 2 ; 3 ; 8 ; 100]])",
-    "(<F> [[<< ; >>]] [[1 ; 7 ; 33 ; (<int> & 7) ; (<int> % 70)]])",
-    "([[- ; ~]]<F>)",
-    "(<F> ** [[2 ; 3 ; (<int> % 5)]])",
-    "[[min ; max]](<F>, [[<F> ; <int> ; 5]])",
-    "abs(<F>)",
-    "(<F> [[and ; or]] <F>)",
-]
-RULES = {
-    "uniform": [
-        "((<uniform> [[+ ; - ; *]] <uniform>) % [[3 ; 5 ; 7]])",
-        "[[min ; max]](<uniform>, [[1 ; 3 ; <uniform>]])",
-        "(<uniform> [[// 2 ; - 1 ; + 1 ; & 3]])",
-    ],
-    "int": [
-        *_INTEGER_RULES,
-        "int([[<whole> ; <uint64> ; <bool> ; tame(<real>)]])",
-        "round(tame(<real>))",
-        "(<int> [[* 6364136223846793005 ; + 9223372036854775807 ; - 4294967296 ; // -3 ; % -5]])",
-        "divmod(<int>, 7)[[[0 ; 1]]]",
-    ],
-    "whole": [
-        *_INTEGER_RULES,
-        "<whole dtype>([[<whole> ; <int> ; <uint64> ; <bool> ; abs(tame(<real>))]])",
-        "[[np.int8 ; np.int32 ; np.int64]](tame(<real>))",
-        "(<whole> if <bool> else [[<int> ; 0]])",
-        "np.[[minimum ; maximum ; gcd]](<whole>, <whole>)",
-        "np.sign(<whole>)",
-    ],
-    "uint64": [*_INTEGER_RULES, "np.uint64([[<whole> ; <int>]])"],
-    "float": [
-        "(<float> [[+ ; - ; * ; / ; // ; %]] [[<float> ; <int> ; 0.3]])",
-        "(<int> / <int>)",
-        "float([[<real> ; <whole> ; <bfloat> ; <uint64>]])",
-        "math.[[sqrt ; floor ; ceil ; fabs]](<float>)",
-    ],
-    "real": [
-        "(<real> [[+ ; - ; * ; /]] [[<real> ; <real> ; <whole> ; <float> ; <int> ; 0.3 ; 2]])",
-        "([[<float> ; <whole> ; 1.5]] [[+ ; - ; * ; /]] <real>)",
-        "(<real> [[// ; %]] [[<real> ; 0.75 ; -2]])",
-        "(<whole> / <whole>)",
-        "[[- ; abs ; np.sqrt ; np.floor ; math.ceil ; np.rint ; np.trunc ; np.square]](<real>)",
-        "[[min ; max]](<real>, <real>)",
-        "(np.[[minimum ; maximum ; fmin ; fmax]](<real>, <real>) + 0.0)",  # The sign of a zero is left open.
-        "<real dtype>([[<real> ; <whole> ; <int> ; <float> ; <uint64> ; <bfloat> ; <bool>]])",
-        "(<real> if <bool> else [[<whole> ; <float> ; 0]])",
-        "hal.fma(<real>, <real>, <real>)",
-        "<complex>.[[real ; imag]]",
-    ],
-    "bfloat": ["(<bfloat> [[+ ; - ; * ; /]] <bfloat>)", "bfloat16(np.float32(<real>))", "(-<bfloat>)"],
-    "complex": ["(<complex> [[+ ; - ; *]] [[<complex> ; <real>]])", "<complex dtype>(<real>)", "np.conj(<complex>)"],
-    "bool": [
-        "([[<int> ; <whole> ; <uint64>]] <compare> [[<int> ; <whole> ; 0 ; 3 ; -1 ; 300]])",
-        "(<int> <compare> <int>)",
-        "(<real> <compare> [[<real> ; <whole> ; <float> ; 0.5]])",
-        "(<int> <compare> <whole> <compare> <int>)",
-        "(<bool> [[and ; or ; & ; | ; ^]] <bool>)",
-        "(not [[<bool> ; <whole> ; <real>]])",
-        "np.[[isnan ; isfinite]](<real>)",
-        "(<int> % 5 [[in ; not in]] (0, 3))",
-    ],
-}
-COMMON_RULES = ["(<F> if <bool> else <F>)", "(<F>, <F>)[<int> % 2]"]
+from .mixed_rules import COMMON_RULES, DTYPES, FAMILIES, RULES, WIDEST
+from .text import Text
 
 PRELUDE = """import math
 
@@ -129,13 +40,15 @@ class Scope:
         return replace(self, **{"variables": dict(self.variables), "depth": self.depth + 1, **changes})
 
 
-class Writer:
+class Writer(Text):
     def __init__(self, seed):
-        self.random = chance = random.Random(seed)
+        super().__init__(seed)
+        chance = self.random
         self.rank = chance.choice([1, 1, 1, 2, 2, 3, 4])
         self.cooperative = chance.random() < 0.55
         self.padded = chance.random() < 0.3
         self.faulty = chance.random() < 0.1
+        self.overflowing = seed % 8 == 7 and not self.faulty  # One kind of fault a kernel, as any item may be first.
         self.group = (
             *[chance.choice([1, 2, 3]) for _ in range(self.rank - 1)],
             chance.choice([1, 3, 4, 7, 8, 16, 17, 33, 48, 64][: {1: 10, 2: 8, 3: 5, 4: 3}[self.rank]]),
@@ -152,39 +65,23 @@ class Writer:
         self.tiles = {}
         self.privates = {}
         self.helpers = []
-        self.lines = []
-        self.indent = 1
-        self.count = 0
-
-    # Text
-
-    def name(self, prefix):
-        self.count += 1
-        return f"{prefix}{self.count}"
-
-    def emit(self, *lines):
-        self.lines += ["    " * self.indent + line for line in lines]
-
-    @contextlib.contextmanager
-    def under(self, header):
-        self.emit(f"{header}:")
-        self.indent += 1
-        yield
-        self.indent -= 1
-
-    def pick(self, *options):
-        return self.random.choice(options)
 
     def fill(self, rule, scope, depth=1):
         """A rule with its choices made and its expressions written."""
-        rule = re.sub(r"\[\[(?!\[)(.*?)\]\]", lambda found: self.pick(*found[1].split(" ; ")), rule)
 
         def part(found):
             if found[1] == "compare":
                 return self.pick("<", "<=", ">", ">=", "==", "!=")
+            if found[1] == "operand":
+                value = self.expression("int", scope, depth)
+                return value if self.overflowing else f"({value} & 127)"
             return self.pick(*DTYPES[found[1]]) if found[2] else self.expression(found[1], scope, depth)
 
-        return re.sub(r"<([a-z]\w+)( dtype)?>", part, rule)
+        return re.sub(r"<([a-z]\w+)( dtype)?>", part, self.choose(rule))
+
+    def stored(self, array, family, value):
+        """A value for an array. An integer is cast, unless this kernel may overflow."""
+        return value if self.overflowing or family not in ("int", "whole") else f"{array}.dtype.type({value})"
 
     # Expressions
 
@@ -194,7 +91,8 @@ class Writer:
         if family == "bool" and self.random.random() < (0.8 if self.calm else 0.3) and scope.returns is None:
             return self.edge_test(scope)
         rules = RULES[family][:2] if self.calm else RULES[family] + COMMON_RULES * (family != "uniform")
-        return self.fill(self.pick(*rules).replace("<F>", f"<{family}>"), scope, depth - 1)
+        rule = self.pick(*rules).replace("<F>", f"<{family}>")
+        return self.fill(rule.replace("<operand>", "<int>") if family == "int" else rule, scope, depth - 1)
 
     def leaf(self, family, scope):
         known = [name for name, its in scope.variables.items() if its == family or (its, family) == ("uniform", "int")]
@@ -395,28 +293,33 @@ class Writer:
         like = {"int": "whole", "float": "real"}.get(family, family)
         array, index = self.own_element(WIDEST[family] if name and family in WIDEST else self.pick(*DTYPES[like]))
         operator = "=" if name or like not in ("real", "complex") else self.pick("=", "+=")
+        value = name or self.stored(array, family, self.expression(family, scope))
         with self.if_valid():
-            self.emit(f"{array}[{index}] {operator} {name or self.expression(family, scope)}")
+            self.emit(f"{array}[{index}] {operator} {value}")
 
     def private_store(self, scope):
         if not self.privates:
             return self.store(scope)
         name = self.pick(*self.privates)
-        self.emit(self.fill(f"{name}[[[1 ; <int> % 4 ; <uniform> % 4]]] = <{self.privates[name]}>", scope))
+        value = self.stored(name, self.privates[name], f"<{self.privates[name]}>")
+        self.emit(self.fill(f"{name}[[[1 ; <int> % 4 ; <uniform> % 4]]] = {value}", scope))
 
     def atomic(self, scope):
         operation = self.pick("add", "add", "sub", "min", "max", "and", "or", "xor", "exchange", "cas")
         dtype = self.pick(*DTYPES["whole"], "np.uint64")
         if operation in ("exchange", "cas") or self.random.random() < 0.2:  # Only an item's own element has an order.
             array, index = self.own_element(dtype)
-            operands = self.fill("<whole>, " * (operation == "cas") + "<whole>", scope)
+            operands = self.fill(
+                ", ".join([self.stored(array, "whole", "<whole>")] * (1 + (operation == "cas"))), scope
+            )
             call = f"hal.atomic_{operation}({array}, ({index}), {operands})"
             self.define(scope, "whole", f"np.int64({call})" + " if hal.valid() else np.int8(me0)" * self.padded)
             return
-        value = "[[<whole> ; <int> ; 1]]"
+        family, value = "whole", "[[<whole> ; <int> ; 1]]"
         if operation in ("min", "max") and self.random.random() < 0.4:
-            dtype, value = self.pick(*DTYPES["real"]), "<real>"
+            dtype, family, value = self.pick(*DTYPES["real"]), "real", "<real>"
         bins = self.array(f"bins_{operation}", dtype, (7,))
+        value = self.stored(bins, family, value)
         self.emit(self.fill(f"hal.atomic_{operation}({bins}, [[0 ; <int> % 7 ; -1 - <int> % 7]], {value})", scope))
 
     def call(self, scope):
@@ -448,7 +351,7 @@ class Writer:
     def exchange(self, scope):
         """Tiles are written only between two barriers, so anything else may read them."""
         tile, size = self.pick(*self.tiles), math.prod(self.group)
-        value = self.define(scope, self.tiles[tile])
+        value = self.stored(tile, self.tiles[tile], self.define(scope, self.tiles[tile]))
         guard = self.define(scope, "bool")
         rules = [
             f"{tile}[[[me ; -1 - me ; (me + 1) % {size}]]] = {value}",
@@ -473,6 +376,7 @@ class Writer:
     def scratch(self, space, scope):
         family = self.pick(*[family for family in self.families if family in DTYPES], "whole")
         name, dtype, value = self.name(space), self.pick(*DTYPES[family]), self.expression(family, scope, 1)
+        value = self.stored(name, family, value)
         if space == "shared":
             self.emit(f"{name} = hal.shared(hal.group_size(), {dtype})", f"{name}[me] = {value}", "hal.barrier()")
             self.tiles[name] = family
