@@ -1,5 +1,7 @@
 """A kernel follows what Python would run now, as files are edited and names rebound."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -42,6 +44,41 @@ def test_an_edit_that_is_not_reloaded_changes_nothing(sandbox):
 def test_rebinding_reaches_the_next_launch(sandbox, change):
     script = f"def plus(x):\n    return x + 5\nresult(old), result(old)\n{change}\nprint(result(old))"
     assert sandbox.run(SETUP + script) == "6"
+
+
+def test_a_helper_that_gains_defaults_can_be_called_without_those_arguments():
+    def helper(x, extra):
+        return x + extra
+
+    @hal.kernel(ndrange=1)
+    def kernel(out):
+        out[0] = helper(1)
+
+    out = np.zeros(1)
+    with pytest.raises(hal.CompileError, match="extra"):
+        kernel(out)
+    helper.__defaults__ = (5,)
+    kernel(out)
+    assert out[0] == 6
+    helper.__defaults__ = None
+    with pytest.raises(hal.CompileError, match="extra"):
+        kernel(out)
+
+
+def test_the_attributes_of_a_mutable_default_are_looked_up_again():
+    settings = types.SimpleNamespace(step=1)
+
+    def helper(settings=settings):
+        return settings.step
+
+    @hal.kernel(ndrange=1)
+    def kernel(out):
+        out[0] = helper()
+
+    out = np.zeros(1)
+    for settings.step in (1, 1, 2):
+        kernel(out)
+        assert out[0] == settings.step
 
 
 def test_a_loops_first_value_must_fit_the_type_that_it_takes():

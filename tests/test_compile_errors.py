@@ -67,6 +67,8 @@ REFUSALS = {
     "y = open('f')": "cannot be called",
     "other(x)": "cannot launch a kernel",
     "careless()": "missing a required argument",
+    "careless(**x)": "a function's own **keywords",
+    "y = round(float(i), 23)": "at most 22 digits",
     "y = math.sqrt(1, 2)": "takes 1 argument",
     "hal.barrier(1)": "too many",
     "y = x + 1": "a number is needed",

@@ -85,11 +85,14 @@ class Inlined:
     """One call of one Python function as the front end typed it, for backends that run the source itself.
 
     A *kind* is the type of a number (`int`, `float`, `np.float32`, ...), a tuple of kinds, or None for anything else.
-    Nodes that a constant condition rules out have no entry anywhere.
+    Nodes that a constant condition rules out have no entry anywhere. A chain of `elif`s or of conditional expressions
+    joins its paths once, at its first node. Private names in `tree` are mangled.
     """
 
     function: FunctionType
     tree: ast.FunctionDef | ast.Lambda
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """The parameters that the call left to their defaults, with the values that those had."""
     names: dict[str, Any] = field(default_factory=dict)
     """The globals, closure values and builtins that it read."""
     constants: dict[ast.AST, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -132,9 +132,11 @@ class Elementwise(Decorated, Generic[Result]):
     Each has a subclass of its own, whose `__call__` is the fast path for the latest pattern of arguments.
     """
 
+    __hal_function__: ClassVar[Any]
+
     def __init__(self, function: FunctionType, math: str, checked: bool) -> None:
         super().__init__(function, math, checked)
-        self.__hal_function__ = function
+        type(self).__hal_function__ = staticmethod(function)  # On the class, whence `functools.wraps` copies nothing.
         named = FunctionType(_apply.__code__, globals(), function.__name__)
         named.__annotations__ = _apply.__annotations__
         self._kernel = kernel(named, math=math, checked=checked)

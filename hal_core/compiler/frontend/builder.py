@@ -37,6 +37,8 @@ class Builder:
         """Whether the outermost frame is a kernel."""
         self.lookups: dict[tuple[int, str, str], tuple[Any, Any]] = {}
         """Each constant that was read from outside, by its holder's id, the way it was read and its name."""
+        self.lessons: dict[Any, Any] = {}
+        """What tracing a function has shown, by the function and the form of its arguments."""
         self._inliner = inliner
 
     def inline(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -133,7 +135,7 @@ class Builder:
         kinds = values.common_kinds(*[values.kinds_of(x) for _, _, x in options])
         *others, (_, result) = [(condition, self.fit(x, kinds, picked)) for condition, picked, x in options]
         for condition, x in reversed(others):
-            result = self.pin(_joined(x, result, functools.partial(ops.select, condition)), floats=False)
+            result = self.pin(joined(x, result, functools.partial(ops.select, condition)), floats=False)
         return result
 
     def choose(self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any] | None) -> Any:
@@ -141,27 +143,29 @@ class Builder:
 
         With no `otherwise`, the value may be used only where the condition holds.
         """
+        if condition is ops.TRUE and not otherwise:
+            return then()
         branch = Branch(condition)
         with self.into(branch.bodies[0]):
             a = then()
         with self.into(branch.bodies[1]):
             b = otherwise() if otherwise else values.absent(a)
-        result = _joined(*self.fit_sides(branch, (a, b)), branch.merge)
+        a, b = self.fit_paths(branch.bodies, (a, b))
+        result = joined(a, b, branch.merge)
         branch.close(self.body)
         return result
 
-    def fit_sides(
-        self, branch: Branch, pair: Sequence[Any], when: Sequence[Value] = (ops.TRUE,) * 2
-    ) -> tuple[Any, Any]:
-        """The values of a branch's two sides in their common kind, each converted on its own side."""
-        kinds, fitted = values.common_kinds(*map(values.kinds_of, pair)), []
-        for body, x, condition in zip(branch.bodies, pair, when, strict=True):
+    def fit_paths(self, bodies: Sequence[list[Stmt]], items: Sequence[Any], when: Sequence[Value] = ()) -> list[Any]:
+        """The values of several paths in their common kind, each converted at the end of its own body."""
+        kinds, fitted = values.common_kinds(*map(values.kinds_of, items)), []
+        for k, (body, x) in enumerate(zip(bodies, items, strict=True)):
             with self.into(body):
-                fitted.append(self.fit(x, kinds, condition))
-        return fitted[0], fitted[1]
+                fitted.append(self.fit(x, kinds, *when[k : k + 1]))
+        return fitted
 
 
-def _joined(a: Any, b: Any, merge: Callable[[Value, Value], Value]) -> Any:
+def joined(a: Any, b: Any, merge: Callable[[Value, Value], Value]) -> Any:
+    """The value of an expression that is `a` on one path and `b` on another."""
     try:
         return values.unify(a, b, merge)
     except Refusal as refusal:

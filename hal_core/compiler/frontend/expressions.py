@@ -15,8 +15,9 @@ import numpy as np
 
 from hal_core.compiler import ir, ops
 from hal_core.compiler.frontend import intrinsics, memory, numbers, values
-from hal_core.compiler.frontend.builder import Builder, truth
-from hal_core.compiler.frontend.values import Maybe, Number, Refusal, Unusable, View, describe, is_constant
+from hal_core.compiler.frontend.builder import Builder, joined, truth
+from hal_core.compiler.frontend.cases import Chain, trace_chain
+from hal_core.compiler.frontend.values import Keywords, Maybe, Number, Refusal, Unusable, View, describe, is_constant
 from hal_core.compiler.program import Inlined
 
 _STABLE_MODULES = ("hal_core", "math", "numpy", "operator", "ml_dtypes", "builtins")
@@ -59,6 +60,13 @@ def immutable(x: Any) -> bool:
         return bool(x.__dataclass_params__.frozen)  # type: ignore[attr-defined]
     plain = isinstance(x, str | ModuleType | np.dtype | np.finfo | np.iinfo | enum.Enum | range)
     return plain or x is None or x is Ellipsis or callable(x) or values.kind_of(x) is not None
+
+
+def _home(x: Any) -> str:
+    """The name of the module that defines `x`. A function's `__module__` may be a copy of the one that it wraps."""
+    if isinstance(x, FunctionType):
+        return str(x.__globals__.get("__name__"))
+    return x.__name__ if isinstance(x, ModuleType) else str(getattr(x, "__module__", type(x).__module__))
 
 
 def _refuse_own_operators(*operands: Any) -> None:
@@ -162,8 +170,7 @@ class Expressions:
         changeable = (
             isinstance(x, ModuleType | type) or callable(x) or isinstance(getattr(type(x), name, None), property)
         )
-        home = x.__name__ if isinstance(x, ModuleType) else str(getattr(x, "__module__", type(x).__module__))
-        if (changeable and home.partition(".")[0] not in _STABLE_MODULES) or not immutable(found):
+        if (changeable and _home(x).partition(".")[0] not in _STABLE_MODULES) or not immutable((x, found)):
             return self._remember(x, "attribute", name, found, ast.unparse(node))
         return found
 
@@ -257,12 +264,30 @@ class Expressions:
             return then() if x else otherwise and otherwise()
         before = dict(self.env)
         result = self.builder.choose(truth(x), then, otherwise)
-        if any(before.get(name) is not value for name, value in self.env.items()):
-            raise Refusal("a kernel cannot use := in a part of an expression that may be skipped: use an if statement")
+        self._refuse_changes(before)
         return result
 
+    def _refuse_changes(self, before: dict[str, Any]) -> None:
+        if any(before.get(name) is not value for name, value in self.env.items()):
+            raise Refusal("a kernel cannot use := in a part of an expression that may be skipped: use an if statement")
+
     def _ifexp(self, node: ast.IfExp) -> Any:
-        return self._choose(self.test(node.test), lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse))
+        links = [node]
+        while isinstance(links[-1].orelse, ast.IfExp):
+            links.append(links[-1].orelse)
+        arms, before = [*[link.body for link in links], links[-1].orelse], list[dict[str, Any]]()
+
+        def test(k: int, reached: ir.Value) -> Any:
+            holds = self.builder.choose(reached, lambda: self.test(links[k].test), None)
+            if isinstance(holds, Number) and not before:
+                before.append(dict(self.env))
+            return holds
+
+        fit, join = self.builder.fit_paths, lambda a, b, branch: joined(a, b, branch.merge)
+        result = trace_chain(self.builder, Chain(len(links), test, lambda k: self.evaluate(arms[k]), fit, join))
+        if before:
+            self._refuse_changes(before[0])
+        return result
 
     def test(self, node: ast.expr) -> Any:
         """An expression of which only the truth matters, so the sides of `and` and `or` need no common type."""
@@ -345,22 +370,32 @@ class Expressions:
             raise Refusal("the format in an f-string must be constant")
         return intrinsics.Text(tuple(intrinsics.text_of(x, chr(node.conversion) if node.conversion > 0 else "", spec)))
 
+    def _keywords(self, nodes: Sequence[ast.keyword]) -> dict[str, Any]:
+        keywords: dict[str, Any] = {}
+        for node in nodes:
+            x = self.evaluate(node.value)
+            if node.arg is None and not isinstance(x, Keywords):
+                raise Refusal(f"** in a kernel passes on a function's own **keywords, and this is {describe(x)}")
+            given = x.items if node.arg is None else {node.arg: x}
+            if repeated := sorted(keywords.keys() & given.keys()):
+                raise Refusal(f"the keyword {repeated[0]} is given twice")
+            keywords |= given
+        return keywords
+
     def _call(self, node: ast.Call) -> Any:
         function = self.evaluate(node.func)
-        function = getattr(function, "__hal_function__", function)
+        function = getattr(type(function), "__hal_function__", function)
         arguments = self._items(node.args)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise Refusal("a kernel cannot pass **keywords")
-        keywords = {str(keyword.arg): self.evaluate(keyword.value) for keyword in node.keywords}
+        keywords = self._keywords(node.keywords)
         if isinstance(function, _Method) and not arguments and not keywords:
             return function.call()
         if handler := intrinsics.find(function):
             return intrinsics.call(self.builder, function, handler, arguments, keywords)
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
             return intrinsics.fold(functools.partial(function, *arguments, **keywords))
-        if isinstance(function, FunctionType) and not f"{function.__module__}.".startswith(_HOST_ONLY):
+        if isinstance(function, FunctionType) and not f"{_home(function)}.".startswith(_HOST_ONLY):
             return self.inline(node, function, arguments, keywords)
-        if hasattr(function, "compile_for"):
+        if hasattr(type(function), "compile_for"):
             raise Refusal("a kernel cannot launch a kernel: move the shared code to a plain function")
         raise Refusal(
             f"{ast.unparse(node.func)} cannot be called in a kernel, which can call math functions, NumPy's ufuncs "

@@ -15,7 +15,7 @@ import numpy as np
 
 from hal_core import dtypes, language
 from hal_core.compiler import ir, ops
-from hal_core.compiler.frontend import memory, numbers, values
+from hal_core.compiler.frontend import library, memory, numbers, values
 from hal_core.compiler.frontend.builder import Builder, truth
 from hal_core.compiler.frontend.values import WEAK, Number, Refusal, View, category, convert, describe, need_kind
 from hal_core.compiler.ir import Value
@@ -230,17 +230,29 @@ def _ufunc(function: np.ufunc, builder: Builder, *operands: Any) -> Any:
     return numbers.apply(builder, name, kind, *operands)
 
 
+_WHOLE = ("floor", "ceil", "trunc", "gcd", "lcm")
+
+
+def _as_python(builder: Builder, x: Any, whole: bool) -> Any:
+    """An integer as a Python float, or if it stays `whole` as a Python int, which a uint64 may not fit."""
+    if category(need_kind(x)) not in "biu" or (whole and need_kind(x) is np.uint64):
+        return x
+    return _construct(int if whole else float, builder, x)
+
+
 def _math(name: str, like: np.ufunc, builder: Builder, *operands: Any) -> Any:
-    """A function of `math`: the ufunc, except that Python numbers give a Python number."""
+    """A function of `math`: the ufunc, except that integers count as Python's numbers, which give a Python number."""
     if len(operands) != like.nin:
         raise Refusal(f"this function takes {like.nin} argument{'s' * (like.nin > 1)} in a kernel")
+    whole = [name in _WHOLE or (name == "ldexp" and k == 1) for k in range(len(operands))]
+    operands = tuple(map(functools.partial(_as_python, builder), operands, whole))
     kinds = [need_kind(x) for x in operands]
     kind = values.result_kind(like, *kinds)
     if all(k in WEAK for k in kinds):
-        kind = {"b": bool, "f": float, "c": complex}.get(category(kind), int if name != "power" else float)
+        kind = {"b": bool, "f": float, "c": complex}.get(category(kind), int)
     if values.is_constant(operands):
         if name == like.__name__:
-            return kind(fold(like, *[float(x) if kind is float and name != "ldexp" else x for x in operands]))
+            return kind(fold(like, *operands))
         try:
             return kind(getattr(math, name)(*operands))
         except (ValueError, OverflowError):
@@ -311,6 +323,10 @@ def _round(builder: Builder, number: Any, ndigits: Any = None) -> Any:
         return convert(number, int) if ndigits is None else number
     if ndigits is None:
         return convert(numbers.apply(builder, "rint", kind, number), int)
+    if kind is float:
+        if abs(ndigits) > 22:  # No higher power of ten is a float.
+            raise Refusal(f"a kernel rounds a Python float to at most 22 digits, not {ndigits}: round an np.float64")
+        return builder.inline(library.round_digits, number, 10.0 ** abs(ndigits), ndigits < 0)
     there, back = ("multiply", "divide") if ndigits >= 0 else ("divide", "multiply")
     scale = 10.0 ** min(abs(ndigits), 308)
     whole = numbers.apply(builder, "rint", kind, numbers.apply(builder, there, kind, number, scale))

@@ -1,6 +1,7 @@
 """The ufuncs that are no single machine operation, written in the kernel language.
 
 `name_float`, `name_integer` or `name_complex` serves the ufunc `name` for that family, and `name_any` for the rest.
+`name_half` serves 16-bit floats where computing in float32 would not do.
 Operands arrive cast to one kind, and the result is cast for us.
 """
 
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.language import bitcast
+from hal_core.language import bitcast, fma
 
 __hal_library__ = True
 
@@ -38,6 +39,10 @@ def sign_integer(a: Any) -> Any:
 
 def sign_float(a: Any) -> Any:
     return 1 if a > 0 else -1 if a < 0 else 0 if a == 0 else a
+
+
+def sign_half(a: Any) -> Any:
+    return a if a == 0 and type(a) is not np.float16 else sign_float(a)  # ml_dtypes keeps a zero's sign.
 
 
 def fmod_integer(a: Any, b: Any) -> Any:
@@ -110,14 +115,56 @@ def fmax_any(a: Any, b: Any) -> Any:
     return a if (a > b) | (b != b) else b
 
 
-def next_half(a: Any, b: Any) -> Any:
-    """`nextafter` for 16-bit floats, whose neighbours are not those of float32."""
-    if a != a or b != b or a == b:
-        return a if a == b else a + b
+def minimum_complex(a: Any, b: Any) -> Any:
+    return a if a != a or a <= b else b
+
+
+def maximum_complex(a: Any, b: Any) -> Any:
+    return a if a != a or a >= b else b
+
+
+def fmin_complex(a: Any, b: Any) -> Any:
+    return a if b != b or a <= b else b
+
+
+def fmax_complex(a: Any, b: Any) -> Any:
+    return a if b != b or a >= b else b
+
+
+def nextafter_half(a: Any, b: Any) -> Any:
+    if a != a or b != b:
+        return a + b
+    if a == b:  # Of two zeros, NumPy gives the first, and ml_dtypes the second.
+        return a if type(a) is np.float16 else b
     if a == 0:
         return bitcast(bitcast(b, np.uint16) & 0x8000 | 1, a.dtype)
     bits = bitcast(a, np.uint16)
     return bitcast(bits + 1 if (a < b) == (a > 0) else bits - 1, a.dtype)
+
+
+def spacing_float(a: Any) -> Any:
+    size = abs(a)
+    gap = np.nextafter(size, math.inf) - size
+    return -gap if a < 0 else gap
+
+
+def spacing_half(a: Any) -> Any:
+    """NumPy steps upwards from a float16, and ml_dtypes away from zero."""
+    toward = type(a)(math.inf) if type(a) is np.float16 else np.copysign(type(a)(math.inf), a)
+    return type(a)(math.nan) if np.isinf(a) else np.nextafter(a, toward) - a
+
+
+def round_digits(a: float, scale: float, whole_units: bool) -> float:
+    """Python's `round` to a multiple of `scale`, if `whole_units`, or else of its inverse.
+
+    Scaling may round a number to a tie that it is not, and then the error says on which side it lies.
+    """
+    scaled = a / scale if whole_units else a * scale
+    error = fma(-scaled, scale, a) if whole_units else fma(a, scale, -scaled)
+    whole = float(np.rint(scaled))
+    if abs(scaled - whole) == 0.5 and error != 0:
+        whole = math.copysign(scaled + math.copysign(0.5, error), a)
+    return a if abs(scaled) >= 2.0**53 else whole * scale if whole_units else whole / scale
 
 
 def root(a: Any) -> Any:
@@ -220,9 +267,23 @@ def absolute_complex(a: Any) -> Any:
     return np.hypot(a.real, a.imag)
 
 
+def reciprocal_complex(a: Any) -> Any:
+    if abs(a.imag) <= abs(a.real):
+        ratio = a.imag / a.real
+        size = a.real + a.imag * ratio
+        return _like(a, 1 / size, -ratio / size)
+    ratio = a.real / a.imag
+    size = a.real * ratio + a.imag
+    return _like(a, ratio / size, -1 / size)
+
+
 def sign_complex(a: Any) -> Any:
     size = abs(a)
-    return a if size == 0 else _like(a, a.real / size, a.imag / size)
+    if size != math.inf:
+        return _like(a, 0, 0) if size == 0 else _like(a, a.real / size, a.imag / size)
+    if np.isinf(a.real):
+        return _like(a, math.nan, math.nan) if np.isinf(a.imag) else _like(a, np.sign(a.real), 0)
+    return _like(a, 0, np.sign(a.imag))
 
 
 def equal_complex(a: Any, b: Any) -> Any:
@@ -241,32 +302,82 @@ def less_equal_complex(a: Any, b: Any) -> Any:
     return a < b or a == b
 
 
+def _times(factor: Any, first: Any, rest: Any) -> Any:
+    """`factor * first * rest**3`, with no overflow before the result's own. A zero factor wins over infinity."""
+    return factor if factor == 0 else factor * first * rest * rest * rest
+
+
+def _large(x: Any) -> Any:
+    """Whether `exp(x)` may overflow, and so is taken as the fourth power of `exp(x / 4)`."""
+    return x > math.floor(math.log(np.finfo(type(x)).max))
+
+
 def exp_complex(a: Any) -> Any:
-    size = np.exp(a.real)
-    return _like(a, size * np.cos(a.imag), a.imag if a.imag == 0 else size * np.sin(a.imag))
+    if np.isinf(a.real) and not np.isfinite(a.imag):
+        return _like(a, a.real, math.nan) if a.real > 0 else _like(a, 0, np.copysign(0, a.imag))
+    size = np.exp(a.real / 4 if _large(a.real) else a.real)
+    rest = size if _large(a.real) else 1
+    return _like(a, _times(np.cos(a.imag), size, rest), _times(np.sin(a.imag), size, rest))
+
+
+def _rescaled(a: Any) -> tuple[Any, int]:
+    """`a * 4**-n` and `n`, such that its modulus neither overflows nor is subnormal."""
+    info, larger = np.finfo(type(a.real)), max(abs(a.real), abs(a.imag))
+    if larger > info.max / 4:
+        return _like(a, a.real / 4, a.imag / 4), 1
+    if larger < info.smallest_normal * 4:
+        return _like(a, a.real * 4.0**info.nmant, a.imag * 4.0**info.nmant), -info.nmant
+    return a, 0
 
 
 def log_complex(a: Any) -> Any:
-    return _like(a, np.log(abs(a)), np.arctan2(a.imag, a.real))
+    scaled, power = _rescaled(a)
+    size, angle = abs(scaled), np.arctan2(a.imag, a.real)
+    if 0.7 < size < 1.5:  # Rounding the modulus would lose the digits of its logarithm.
+        larger, smaller = max(abs(a.real), abs(a.imag)), min(abs(a.real), abs(a.imag))
+        return _like(a, np.log1p(fma(smaller, smaller, (larger - 1) * (larger + 1))) / 2, angle)
+    return _like(a, np.log(size) + type(size)(power) * math.log(4), angle)
 
 
 def sqrt_complex(a: Any) -> Any:
-    large = np.sqrt(abs(a.real) / 2 + abs(a) / 2)
+    if np.isinf(a.imag):
+        return _like(a, math.inf, a.imag)
+    scaled, power = _rescaled(a)
+    large = np.sqrt((abs(scaled.real) + abs(scaled)) / 2)
+    large *= 2 if power > 0 else 2.0 ** -np.finfo(type(large)).nmant if power < 0 else type(large)(1)
     small = abs(a.imag) / (2 * large) if large != 0 else large
     real, imag = (large, small) if a.real >= 0 else (small, large)
     return _like(a, real, np.copysign(imag, a.imag))
 
 
+def _hyperbolic(a: Any, even: Any, odd: Any) -> Any:
+    """`even * cosh(y) + odd * sinh(y) * 1j`, for the imaginary part `y` of `a`. A zero factor hides a NaN."""
+    y = a.imag
+    if _large(abs(y)):
+        size = np.exp(abs(y) / 4)
+        return _like(a, _times(even, size / 2, size), _times(odd * np.sign(y), size / 2, size))
+    real = even if even == 0 else even * np.cosh(y)
+    return _like(a, real, 0 if (y == 0 and odd != odd) or (odd == 0 and y != y) else odd * np.sinh(y))
+
+
 def sin_complex(a: Any) -> Any:
-    return _like(a, np.sin(a.real) * np.cosh(a.imag), np.cos(a.real) * np.sinh(a.imag))
+    if np.isinf(a.imag) and not np.isfinite(a.real):
+        return _like(a, math.nan, math.inf)
+    return _hyperbolic(a, np.sin(a.real), np.cos(a.real))
 
 
 def cos_complex(a: Any) -> Any:
-    return _like(a, np.cos(a.real) * np.cosh(a.imag), -np.sin(a.real) * np.sinh(a.imag))
+    if np.isinf(a.imag) and not np.isfinite(a.real):
+        return _like(a, math.inf, math.nan)
+    return _hyperbolic(a, np.cos(a.real), -np.sin(a.real))
 
 
 def power_complex(a: Any, b: Any) -> Any:
+    if a == 0 and b != 0:
+        return _like(a, 0, 0) if b.real > 0 else _like(a, math.nan, math.nan)
+    if b == 1:
+        return a
     if b.imag == 0 and abs(b.real) < 100 and b.real == np.floor(b.real):
         whole = power_integer(a, int(abs(b.real)))
         return whole if b.real >= 0 else 1 / whole
-    return _like(a, 0, 0) if a == 0 and b.real > 0 else np.exp(b * np.log(a))
+    return np.exp(b * np.log(a))

@@ -110,8 +110,8 @@ def apply(builder: Builder, name: str, kind: type, *operands: Any) -> Number:
         return Number(kind, (_compare(builder, name, *operands),))
     if name in _LOGICAL:
         return Number(kind, (ops.make(_LOGICAL[name], *map(truth, operands)),))
-    if name == "nextafter" and _working(kind) is not kind:
-        return convert(builder.inline(library.next_half, *[convert(x, kind) for x in operands]), kind)
+    if _working(kind) is not kind and (half := getattr(library, f"{name}_half", None)):
+        return convert(builder.inline(half, *[convert(x, kind) for x in operands]), kind)
     if name in _OWN_KIND:
         first = values.need_kind(operands[0]) if name != "ldexp" else kind
         numbers = [convert(operands[0], _working(first)), *operands[1:]]
@@ -142,6 +142,8 @@ def _compute(builder: Builder, name: str, numbers: list[Any]) -> Any:
     if name == "invert":
         return Number(kind, (ops.negate(a) if family == "b" else ops.make("xor", a, ops.const(type, -1)),))
     if name in ("left_shift", "right_shift"):
+        if kind is int:
+            builder.check(ops.le(ops.ZERO, b), ValueError, "negative shift count")
         return Number(kind, (_shift(name, a, b),))
     group = {"f": "float", "c": "complex"}.get(family, "integer")
     function = getattr(library, f"{name}_{group}", None) or getattr(library, f"{name}_any", None)

@@ -8,24 +8,31 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import inspect
-from collections.abc import Container, Sequence
+from collections import deque
+from collections.abc import Callable, Container, Sequence
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from hal_core.compiler import ir, ops
 from hal_core.compiler.branch import Branch
 from hal_core.compiler.frontend import intrinsics, memory, source, values
 from hal_core.compiler.frontend.builder import Builder, truth
+from hal_core.compiler.frontend.cases import DEEPEST, Chain, trace_chain
 from hal_core.compiler.frontend.expressions import Expressions, NeedsFlag, unsupported
-from hal_core.compiler.frontend.liveness import Names, liveness
-from hal_core.compiler.frontend.values import Maybe, Number, Refusal, Unusable, View, describe
+from hal_core.compiler.frontend.liveness import Names, elif_chain, liveness
+from hal_core.compiler.frontend.mangling import mangled
+from hal_core.compiler.frontend.values import Keywords, Maybe, Number, Refusal, Unusable, View, describe
 from hal_core.compiler.ir import Block, Stmt, Value, Var
 from hal_core.compiler.program import Inlined
 
 LIVE = "$live"  # No jump has been taken.
 RETURNED, RESULT = "$returned", "$result"
 AGAIN, NEXT = "$again", "$next "  # Whether the loop goes on, and a prefix for what it carries.
+HOLDS = "$holds"  # The value of a test that may be skipped.
 
 LIBRARY = "__hal_library__"
 """A module with this global holds kernel code of ours. Faults and errors in it are reported at the user's call, and
@@ -55,6 +62,20 @@ class _Loop:
     breaks: bool = False
 
 
+@dataclasses.dataclass
+class _Lessons:
+    """What made a function be traced again. Its next trace starts from these, so nesting takes no exponential time."""
+
+    arguments: Env
+    """Keeps alive the constants whose `id` is in the key to these lessons."""
+    flagged: set[str] = dataclasses.field(default_factory=set)
+    """The variables that may be read unassigned."""
+    returns: Any = None
+    """The common kind of its results, if they differ."""
+    widenings: dict[ast.AST, list[Env]] = dataclasses.field(default_factory=dict)
+    """The wider forms that each loop's variables took, trace by trace."""
+
+
 class _MixedResults(Exception):
     """A function returns several kinds, so it must be traced again with each `return` given their common one."""
 
@@ -71,43 +92,76 @@ def trace_call(
         if function not in builder.frames:
             raise Refusal(f"{function.__name__}() is more than 32 calls deep, which is the limit")
         raise Refusal(f"{function.__name__}() calls itself, and kernels cannot recurse: write a loop")
-    try:
-        bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
-    except TypeError as error:
-        raise Refusal(f"{function.__name__}(): {error}") from None
-    bound.apply_defaults()
-    library = LIBRARY in function.__globals__
+    library, code = LIBRARY in function.__globals__, function.__code__
+    given, defaults = _bind(builder, function, arguments, keywords)
     if not library:
-        builder.lookups[id(function), "attribute", "__code__"] = (function, function.__code__)
-        if function.__defaults__:
-            builder.lookups[id(function), "attribute", "__defaults__"] = (function, function.__defaults__)
+        _watch(builder, function, defaults)
     tree, lines = source.definition(function)
-    given = {name: builder.pin(x, name) for name, x in bound.arguments.items()}
-    place, flagged, start = builder.place, set[str](), len(builder.body)
+    tree = mangled(tree, code.co_qualname)
+    lessons = builder.lessons.setdefault((function, _signature(tuple(given.values()))), _Lessons(given))
+    place, start = builder.place, len(builder.body)
     builder.frames.append(function)
-    returns = None
     while True:
-        tracer = Statements(builder, Inlined(function, tree), lines, library, flagged, returns)
+        tracer = Statements(builder, Inlined(function, tree, defaults), lines, library, lessons)
         depth = len(builder.frames)
         try:
             result = tracer.run(given)
             break
         except NeedsFlag as needed:
-            flagged.add(needed.args[0])
+            lessons.flagged.add(needed.args[0])
+            lessons.widenings.clear()
         except _MixedResults as mixed:
-            returns = mixed.args[0]
+            lessons.returns = mixed.args[0]
         del builder.body[start:], builder.frames[depth:]
     builder.frames.pop()
     builder.place = place
     return result, tracer.record
 
 
+def _bind(builder: Builder, function: FunctionType, arguments: Sequence[Any], keywords: Env) -> tuple[Env, Env]:
+    """The value of each parameter, and of those among them that took their defaults."""
+    # A bare copy has no `__signature__` or `__wrapped__` to pass itself off with.
+    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    try:
+        bound = inspect.signature(bare).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise Refusal(f"{function.__name__}(): {error}") from None
+    parameters = bound.signature.parameters
+    defaults = {n: p.default for n, p in parameters.items() if n not in bound.arguments and p.default is not p.empty}
+    bound.apply_defaults()
+    given = {
+        name: Keywords(x) if parameters[name].kind is inspect.Parameter.VAR_KEYWORD else builder.pin(x, name)
+        for name, x in bound.arguments.items()
+    }
+    return given, defaults
+
+
+def _watch(builder: Builder, function: FunctionType, defaults: Env) -> None:
+    """Have each launch look again at the function's code and defaults. Gaining some changes no call that worked."""
+    for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+        if value := getattr(function, attribute):
+            builder.lookups[id(function), "attribute", attribute] = (function, value)
+    by_keyword = function.__kwdefaults__ or {}
+    for name in by_keyword.keys() & defaults.keys():
+        builder.lookups[id(by_keyword), "item", name] = (by_keyword, by_keyword[name])
+
+
+def _signature(x: Any) -> Any:
+    """All that the types in a function can depend on in an argument."""
+    if isinstance(x, tuple | Keywords):
+        return type(x), *map(_signature, x if isinstance(x, tuple) else x.items.items())
+    if isinstance(x, View):
+        return x.dtype, x.pointer.type, x.const, x.name, *map(ops.known, x.shape)
+    if isinstance(x, Number):
+        return x.kind
+    return (type(x), x) if isinstance(x, int | float | complex | str | np.generic) else id(x)
+
+
 class Statements(Expressions):
-    def __init__(
-        self, builder: Builder, record: Inlined, lines: list[str], library: bool, flagged: set[str], returns: Any
-    ) -> None:
+    def __init__(self, builder: Builder, record: Inlined, lines: list[str], library: bool, lessons: _Lessons) -> None:
         super().__init__(builder, record, lines, library)
-        self.flagged, self.returns = flagged, returns
+        self.lessons, self.flagged = lessons, lessons.flagged
         self.live = liveness(record.tree)
         self.returned: dict[ast.Return, Any] = {}
         self.loops: list[_Loop] = []
@@ -122,7 +176,7 @@ class Statements(Expressions):
         if isinstance(tree, ast.Lambda):
             return self.evaluate(tree.body)
         self.block([*tree.body, ast.copy_location(ast.Return(None), tree)])
-        if self.returns is None and len(set(self.returned.values())) > 1:
+        if self.lessons.returns is None and len(set(self.returned.values())) > 1:
             if (kinds := values.common_kinds(*self.returned.values())) is not None:
                 raise _MixedResults(kinds)
         result = self.env.get(RESULT)
@@ -134,14 +188,21 @@ class Statements(Expressions):
 
     def block(self, nodes: Sequence[ast.stmt | None]) -> None:
         """Trace statements. None stands for the end of a loop's body."""
-        for k, node in enumerate(nodes):
+        rest = deque(nodes)
+        while rest and not _dead(self.env):
+            self._take(rest, DEEPEST)
+
+    def _take(self, rest: deque[ast.stmt | None], room: int) -> None:
+        """Trace the next statements. What follows an early exit nests in a branch, while there is `room` for one."""
+        while rest:
             live = self.env[LIVE].value
             if live is not ops.TRUE:
-                if live is not ops.FALSE:
+                if live is not ops.FALSE and room:
                     stopped = {name: x for name, x in self.env.items() if name[0] == "$"} | {LIVE: _flag(ops.FALSE)}
-                    going = self.env | {LIVE: _flag(ops.TRUE), RETURNED: _flag(ops.FALSE)}
-                    self.branch(live, (going, nodes[k:]), (stopped, ()))
+                    self.env = self.env | {LIVE: _flag(ops.TRUE), RETURNED: _flag(ops.FALSE)}
+                    self._branch(live, lambda: self._take(rest, room - 1), stopped)
                 return
+            node = rest.popleft()
             if node is None:
                 return self._continue_statement(None)
             self.locate(node)
@@ -150,34 +211,48 @@ class Statements(Expressions):
                 raise unsupported(node)
             method(node)
 
-    def branch(
-        self, condition: Value, *sides: tuple[Env, Sequence[ast.stmt | None]], live: Names | None = None
-    ) -> list[str]:
-        """Trace two paths and join their variables, or only those that are `live`. Returns the names that differed."""
-        branch, ends, place = Branch(condition), [], self.builder.place
-        for body, (env, nodes) in zip(branch.bodies, sides, strict=True):
-            self.env = dict(env)
-            with self.builder.into(body):
-                self.block(nodes)
-            ends.append(self.env)
-        self.env, changed, self.builder.place = {}, [], place
-        for name in ends[0] | ends[1]:
-            if name in ends[0] and name in ends[1] and ends[0][name] is ends[1][name]:
-                self.env[name] = ends[0][name]
-                continue
-            if name[0] != "$" and (all(map(_dead, ends)) or (live is not None and name not in live)):
-                continue
-            present = ends[0][name] if name in ends[0] else ends[1][name]
-            pair = [end[name] if name in end else self._missing(name, present, _dead(end)) for end in ends]
-            try:
-                if name[0] != "$":
-                    pair[:] = self.builder.fit_sides(branch, pair, [end[LIVE].value for end in ends])
-                self.env[name] = values.unify(pair[0], pair[1], branch.merge)
-            except Refusal as refusal:
-                self.env[name] = Unusable(str(refusal))
-            changed.append(name)
+    def _branch(self, condition: Value, then: Callable[[], object], otherwise: Env) -> None:
+        """Trace `then` where the condition holds, and join it with a path that has the variables `otherwise`."""
+        branch = Branch(condition)
+        with self.builder.into(branch.bodies[0]):
+            then()
+        self.env = self._join(self.env, otherwise, branch)
         branch.close(self.builder.body)
-        return changed
+
+    def _join(self, first: Env, second: Env, branch: Branch) -> Env:
+        ends, env = (first, second), {}
+        for name in first | second:
+            if name in first and name in second and first[name] is second[name]:
+                env[name] = first[name]
+            elif name[0] == "$" or not all(map(_dead, ends)):
+                present = first[name] if name in first else second[name]
+                a, b = (end[name] if name in end else self._missing(name, present, _dead(end)) for end in ends)
+                try:
+                    env[name] = values.unify(a, b, branch.merge)
+                except Refusal as refusal:
+                    env[name] = Unusable(str(refusal))
+        return env
+
+    def _fit_ends(self, node: ast.If, bodies: Sequence[list[Stmt]], ends: Sequence[Env]) -> Sequence[Env]:
+        """Give each variable one kind at the ends of all arms. Those that cannot be read again are dropped."""
+        live, joins = self.live.after.get(node), dict[str, Any]()
+        for name in dict.fromkeys(name for end in ends for name in end if name[0] != "$"):
+            paths = [k for k, end in enumerate(ends) if name in end]
+            items = [ends[k][name] for k in paths]
+            if live is not None and name not in live:
+                for k in paths:
+                    del ends[k][name]
+            elif any(x is not items[0] for x in items):
+                try:
+                    when = [ends[k][LIVE].value for k in paths]
+                    items = self.builder.fit_paths([bodies[k] for k in paths], items, when)
+                except Refusal as refusal:
+                    items = [Unusable(str(refusal))] * len(paths)
+                for k, x in zip(paths, items, strict=True):
+                    ends[k][name] = x
+                joins[name] = values.common_kinds(*map(values.kinds_of, items))
+        self.record.joins[node] = joins
+        return ends
 
     def _missing(self, name: str, like: Any, dead: bool) -> Any:
         """What stands for a variable on a path that has not assigned it."""
@@ -191,6 +266,8 @@ class Statements(Expressions):
         if isinstance(target, ast.Name):
             if isinstance(x, intrinsics.Text):
                 raise Refusal("an f-string with run-time numbers can only go straight into print() or assert")
+            if isinstance(x, Keywords):
+                raise Refusal("a kernel can only pass **keywords on: name the parameters")
             if isinstance(x, View) and x.name.startswith("a "):
                 x = dataclasses.replace(x, name=target.id)
             self.env[target.id] = self.builder.pin(x, target.id)
@@ -247,19 +324,35 @@ class Statements(Expressions):
                 self.builder.choose(holds, lambda: None, fail)
 
     def _if_statement(self, node: ast.If) -> None:
-        condition = self.test(node.test)
-        if not isinstance(condition, Number):
-            return self.block(node.body if condition else node.orelse)
-        sides = (self.env, node.body), (self.env, node.orelse)
-        changed = self.branch(condition.value, *sides, live=self.live.after.get(node))
-        self.record.joins[node] = _kinds(self.env, changed)
+        links = elif_chain(node)
+        arms = [*[link.body for link in links], links[-1].orelse]
+
+        def test(k: int, reached: Value) -> Any:
+            self.locate(links[k])
+            if reached is ops.TRUE:
+                return self.test(links[k].test)
+            # A test may assign with :=, so its variables come out of the branch along with its value.
+            skipped = {LIVE: _flag(ops.FALSE)}
+            self._branch(reached, lambda: self.env.update({HOLDS: self.test(links[k].test)}), skipped)
+            self.env[LIVE] = _flag(ops.TRUE)
+            return self.env.pop(HOLDS)
+
+        def arm(k: int) -> Env:
+            before, self.env = self.env, dict(self.env)
+            self.block(arms[k])
+            end, self.env = self.env, before
+            return end
+
+        fit = functools.partial(self._fit_ends, node)
+        self.env = trace_chain(self.builder, Chain(len(links), test, arm, fit, self._join))
 
     def _return_statement(self, node: ast.Return) -> None:
         result = self.evaluate(node.value) if node.value else None
         if len(self.builder.frames) == 1 and self.builder.entry and result is not None:
             raise Refusal("a kernel returns nothing: write its results to an array")
         self.returned[node] = values.kinds_of(result)
-        self.env |= {RESULT: self.builder.pin(self.builder.fit(result, self.returns)), RETURNED: _flag(ops.TRUE)}
+        result = self.builder.fit(result, values.common_kinds(self.returned[node], self.lessons.returns))
+        self.env |= {RESULT: self.builder.pin(result), RETURNED: _flag(ops.TRUE)}
         self.jump(ops.FALSE, {})
 
     def _break_statement(self, node: ast.Break) -> None:
@@ -350,6 +443,9 @@ class Statements(Expressions):
         names = list(dict.fromkeys(names))
         before = self.env
         initial = {name: values.at_run_time(before[name]) for name in names if name in before}
+        widenings = self.lessons.widenings.setdefault(node, [])
+        for widened in widenings:
+            _widen(initial, widened)
         for _ in range(64):
             index = Var(ir.I64, "index", (start.low, max(start.low, stop.high - 1)))
             head = {name: _parameters(name, x) for name, x in initial.items()}
@@ -365,10 +461,8 @@ class Statements(Expressions):
             self.locate(node)
             if not loop.widened:
                 break
-            for name, wider in loop.widened.items():
-                if name in initial and not isinstance(wider, Unusable):
-                    wider = values.unify(initial[name], wider, lambda first, _: first)
-                initial[name] = wider
+            widenings.append(loop.widened)
+            _widen(initial, loop.widened)
         else:
             raise Refusal("the types of the variables in this loop never settle")
         live = self._live_at_head(node, ops.le(stop, start))
@@ -400,19 +494,15 @@ class Statements(Expressions):
         if bounds[1] is ops.FOREVER and not loop.breaks:
             self.jump(ops.FALSE, {})
         elif RETURNED in results:  # Leave as a `return` here would.
-            returned = results[RETURNED].value
-            self.branch(
-                returned,
-                (self.env | {RETURNED: _flag(ops.TRUE)}, [ast.copy_location(Leave(), self.record.tree)]),
-                (self.env, ()),
-            )
-
-    def _leave_statement(self, node: ast.stmt) -> None:
-        self.jump(ops.FALSE, {})
+            staying, self.env = self.env, self.env | {RETURNED: _flag(ops.TRUE)}
+            self._branch(results[RETURNED].value, lambda: self.jump(ops.FALSE, {}), staying)
 
 
-class Leave(ast.stmt):
-    """The rest of a `return` that has left an inner loop."""
+def _widen(initial: Env, widened: Env) -> None:
+    for name, wider in widened.items():
+        if name in initial and not isinstance(wider, Unusable):
+            wider = values.unify(initial[name], wider, lambda first, _: first)
+        initial[name] = wider
 
 
 def _kinds(env: Env, names: Container[str]) -> dict[str, Any]:

@@ -52,6 +52,16 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
+class Keywords:
+    """The `**kwargs` of a function, which can only be passed on."""
+
+    items: dict[str, Any]
+
+    def __bool__(self) -> bool:
+        return bool(self.items)
+
+
+@dataclass(frozen=True, eq=False)
 class Maybe:
     """A variable that is assigned only where `bound` holds."""
 
@@ -102,7 +112,7 @@ def kinds_of(x: Any) -> Any:
 
 
 def is_constant(x: Any) -> bool:
-    return all(map(is_constant, x)) if isinstance(x, tuple) else not isinstance(x, Number | View)
+    return all(map(is_constant, x)) if isinstance(x, tuple) else not isinstance(x, Number | View | Keywords)
 
 
 def describe(x: Any) -> str:
@@ -112,6 +122,8 @@ def describe(x: Any) -> str:
         return f"a Python {kind.__name__}" if kind in WEAK else f"a number of type {dtype_of(kind)}"
     if isinstance(x, tuple):
         return f"a tuple of {len(x)}"
+    if isinstance(x, Keywords):
+        return "a function's **keywords"
     return "None" if x is None else f"a {type(x).__name__}"
 
 
@@ -215,7 +227,7 @@ def unify(a: Any, b: Any, merge: Callable[[Value, Value], Value]) -> Any:
         return Maybe(unify(a.value, b.value, merge), merge(a.bound, b.bound))
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
         return retuple(a if type(a) is type(b) else (), [unify(x, y, merge) for x, y in zip(a, b, strict=True)])
-    if is_constant(a) and same_constant(a, b):
+    if not isinstance(a, Number | View) and same_constant(a, b):
         return a
     if (first := kind_of(a)) and (second := kind_of(b)):
         kind = promote(first, second)

@@ -33,6 +33,8 @@ class _Rewriter:
         self.unroll = unroll
         self.renamed: dict[Value, Value] = {}
         self.facts = Facts()
+        self.kept: set[tuple[Stmt, Value, Value]] = set()
+        """The loops that did not unroll. To try again for each loop around one would take exponential time."""
 
     def values(self, values: Iterable[Value]) -> list[Value]:
         done: dict[Value, Value] = {}
@@ -109,8 +111,10 @@ class _Rewriter:
         (block,) = stmt.blocks
         if self.facts.ordered(stop, start, False):
             return self._define(stmt.results, firsts, out)
-        if self.unroll and stmt.detail is None and self._unrolled(stmt, start, stop, firsts, out):
-            return
+        if self.unroll and stmt.detail is None and (stmt, start, stop) not in self.kept:
+            if self._unrolled(stmt, start, stop, firsts, out):
+                return
+            self.kept.add((stmt, start, stop))
         fixed = self._unchanging(block, firsts)
         index = self.fresh(block.params[0], (start.low, max(start.low, stop.high - 1)))
         carried = [k for k in range(len(firsts)) if k not in fixed]

@@ -9,10 +9,10 @@ import numpy as np
 
 import hal_core as hal
 from hal_core.conformance.catalog import case
-from hal_core.conformance.expect import close, equal
+from hal_core.conformance.expect import close, equal, limits, raises
 from hal_core.conformance.mapping import Function, agree, on_device
-from hal_core.conformance.samples import COMPLEX, edges, pairs, uniform
-from hal_core.dtypes import HostArray
+from hal_core.conformance.samples import COMPLEX, FLOATS, edges, pairs, uniform
+from hal_core.dtypes import HostArray, named
 from hal_core.plugin import capabilities as can
 
 REALS = ("float16", "float32", "float64")
@@ -98,9 +98,37 @@ def classes_and_signs(device: hal.Device, dtype: Any) -> None:
     agree(functions, *pairs(edges(dtype), np.array([0.0, -0.0, 2, -np.inf], dtype)), math="default")
 
 
-@case(dtypes=REALS)
+@case(dtypes=FLOATS)
 def nextafter_takes_one_step(device: hal.Device, dtype: Any) -> None:
     agree(lambda x, y: (np.nextafter(x, y),), *pairs(edges(dtype), np.array([0.5, np.inf, -np.inf], dtype)))
+
+
+@case(dtypes=FLOATS)
+def spacing_and_sign_at_the_edges(device: hal.Device, dtype: Any) -> None:
+    values = np.append(edges(dtype), np.array([0.0, -0.0, 1, -1, -1.5, limits(dtype).min], dtype))
+    agree(lambda x: (np.spacing(x), np.sign(x)), values, math="default")
+
+
+@case()
+def nextafter_between_bfloat16_zeros_gives_the_second(device: hal.Device) -> None:
+    zeros = np.array([0.0, -0.0], named("bfloat16"))
+    agree(lambda x, y: (np.nextafter(x, y),), *pairs(zeros, zeros))
+
+
+@case(dtypes=COMPLEX)
+def complex_functions_at_the_edges(device: hal.Device, dtype: Any) -> None:
+    def functions(z: Any) -> Any:
+        results = np.exp(z), np.sqrt(z), np.sin(z), np.cos(z), np.log(z), np.sign(z), np.reciprocal(z)
+        return parts(results)
+
+    def parts(results: Any) -> Any:
+        return (results[0].real, results[0].imag, *parts(results[1:])) if results else ()
+
+    info = limits(dtype)
+    past = np.log(info.max) + 0.2  # Its `exp` overflows, though a product with a sine does not.
+    reals = [0, 1, -2.5, past, info.smallest_subnormal, np.inf, -np.inf, np.nan]
+    values = [complex(x, y) for x in reals for y in reals] + [complex(info.max, 0), 1 + 1e-5j]
+    agree(functions, np.array(values, dtype), ulps=16, math="default")
 
 
 @case(dtypes=COMPLEX)
@@ -131,6 +159,31 @@ def math_on_python_numbers_is_double_and_never_raises(device: hal.Device) -> Non
         return np.sqrt(float(n)), np.log(float(n)), np.sin(math.pi / 7 * int(n)), 1.0 / np.float64(n)
 
     agree(functions, np.arange(-2, 6, dtype=np.int32), ulps=ULPS, model=model)
+
+
+@case(can.FLOAT64)
+def math_takes_narrow_integers_as_python_does(device: hal.Device) -> None:
+    def functions(n: Any) -> Any:
+        floats = math.sqrt(n), math.exp(n), math.pow(n, 2), math.pow(n, -1), math.hypot(n, n), math.fmod(n, 300)
+        return *floats, math.gcd(n, 300), math.lcm(n, 7), math.floor(n) + 200, math.ldexp(n, 3)
+
+    agree(functions, np.array([1, 12, 200, 255], np.uint8), ulps=ULPS)
+
+
+@case(can.FLOAT64)
+def round_of_a_python_float_sees_its_exact_value(device: hal.Device) -> None:
+    def functions(x: Any) -> Any:
+        return round(float(x), 0), round(float(x), 1), round(float(x), 2), round(float(x), 22), round(float(x), -1)
+
+    ties = np.append(np.arange(-995, 3000, 10) / 1000, np.nextafter(np.arange(-45.0, 50, 10), 0))
+    agree(functions, np.append(ties, [0.15, 0.25, -0.5, 25, 1e300, 2.0**53 + 2, np.inf, np.nan]), math="default")
+
+
+@case()
+def a_python_int_cannot_be_shifted_by_a_negative_count(device: hal.Device) -> None:
+    for function in (lambda n: (1 << int(n),), lambda n: (8 >> int(n),)):
+        with raises(ValueError, "negative shift count"):
+            on_device(function, [np.int64], np.array([2, -1]))
 
 
 def _products(dtype: Any) -> tuple[HostArray, HostArray, HostArray, HostArray]:

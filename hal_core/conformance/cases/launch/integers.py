@@ -163,6 +163,17 @@ def _three_returns(a: Any, n: int) -> Any:
     return n
 
 
+def _three_arms(a: Any, n: int) -> Any:
+    result: Any
+    if a == 0:
+        result = np.int32(a)
+    elif a == 1:
+        result = a
+    else:
+        result = n
+    return np.int32(a) if a == 0 else a if a == 1 else int(result)
+
+
 def _widened_twice(a: Any, n: int) -> Any:
     other: Any = a
     for _ in range(a, 2):
@@ -193,7 +204,8 @@ def _overwritten(a: Any, n: int) -> Any:
 
 @case()
 def an_int_need_not_fit_a_type_that_it_is_never_read_in(device: hal.Device) -> None:
-    for run in _each(lambda a, n: n or a or np.int32(a), _three_returns, _widened_twice, _reused, _overwritten):
+    chains = _three_returns, _three_arms, lambda a, n: n or a or np.int32(a)
+    for run in _each(*chains, _widened_twice, _reused, _overwritten):
         equal(run(np.uint8(7), 512), 512)
 
 

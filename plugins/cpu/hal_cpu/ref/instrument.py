@@ -55,6 +55,10 @@ def _read(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 
 
+def _single(item: ast.expr) -> ast.Tuple:
+    return ast.Tuple([item], ast.Load())
+
+
 def _assign(name: str, value: ast.expr) -> ast.Assign:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
@@ -90,6 +94,8 @@ class _Rewriter:
         outer = record.function.__globals__
         self.file = record.function.__code__.co_filename
         self.lines = linecache.getlines(self.file, outer)
+        self.loops: list[object] = []
+        """A key for each loop that holds a barrier."""
         self.library = "__hal_library__" in outer
         self.caller = caller if self.library else None
         modules = {name: x for name, x in outer.items() if isinstance(x, ModuleType)}  # For the debugger's prompt.
@@ -101,16 +107,21 @@ class _Rewriter:
     def build(self) -> FunctionType:
         tree, original = self.record.tree, self.record.function
         given = tree.args
+        body: list[ast.stmt]
         body = [ast.Return(self.rewrite(tree.body))] if isinstance(tree, ast.Lambda) else self.block(tree.body)
         names = [[ast.arg(each.arg) for each in part] for part in (given.posonlyargs, given.args, given.kwonlyargs)]
-        rest = given.vararg and ast.arg(given.vararg.arg)
-        parameters = ast.arguments(names[0], names[1], rest, names[2], [None] * len(names[2]), None, [])
+        rest, others = (each and ast.arg(each.arg) for each in (given.vararg, given.kwarg))
+        if self.loops:  # A `return` ends them too. One `try` for each loop would pass Python's limit on nesting.
+            body = [ast.Try(body, [], [], list(map(self.end_loop, self.loops)))]
+        parameters = ast.arguments(names[0], names[1], rest, names[2], [None] * len(names[2]), others, [])
         definition = ast.FunctionDef(name=original.__code__.co_name, args=parameters, body=body, decorator_list=[])
         module = ast.fix_missing_locations(ast.Module([_at(tree, definition)], []))
         made: dict[str, FunctionType] = {}
         exec(compile(module, self.file, "exec", dont_inherit=True), self.globals, made)
         (function,) = made.values()
-        function.__defaults__, function.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+        defaults = self.record.defaults
+        function.__defaults__ = tuple(defaults.get(each.arg) for each in (*given.posonlyargs, *given.args))
+        function.__kwdefaults__ = defaults
         return function
 
     def constant(self, value: Any) -> ast.Name:
@@ -151,7 +162,17 @@ class _Rewriter:
     def _meeting_of_paths(self, node: ast.expr) -> ast.expr:
         return self.joined(self.copy(node), self.kinds.get(node))
 
-    _ifexp = _boolop = _meeting_of_paths
+    _boolop = _meeting_of_paths
+
+    def _ifexp(self, node: ast.IfExp) -> ast.expr:
+        """`(test and (value,) or ... or (last,))[0]`, since a long chain nests too deeply."""
+        options: list[ast.expr] = []
+        rest: ast.expr = node
+        while isinstance(rest, ast.IfExp):
+            options.append(ast.BoolOp(ast.And(), [self.rewrite(rest.test), _single(self.rewrite(rest.body))]))
+            rest = rest.orelse
+        chosen = ast.BoolOp(ast.Or(), [*options, _single(self.rewrite(rest))])
+        return self.joined(ast.Subscript(chosen, ast.Constant(0), ast.Load()), self.kinds.get(node))
 
     def _compare(self, node: ast.Compare) -> ast.expr:
         return self._meeting_of_paths(node) if len(node.ops) > 1 else self.copy(node)
@@ -261,7 +282,15 @@ class _Rewriter:
         ]
 
     def _if(self, node: ast.If) -> list[ast.stmt]:
-        return [self.copy(node), *self.joins(node)]
+        """A `match` with guards, since a long chain of `elif`s nests too deeply."""
+        cases, rest = [], list[ast.stmt]([node])
+        while len(rest) == 1 and isinstance(link := rest[0], ast.If):
+            body = self.block(link.body)
+            cases.append(ast.match_case(_at(link, ast.MatchAs()), self.rewrite(link.test), body))
+            rest = link.orelse
+        if rest:
+            cases.append(ast.match_case(_at(rest[0], ast.MatchAs()), None, self.block(rest)))
+        return [ast.Match(ast.Constant(None), cases), *self.joins(node)]
 
     def _for(self, node: ast.For) -> list[ast.stmt]:
         new = self.copy(node)
@@ -277,10 +306,12 @@ class _Rewriter:
         """Count the rounds of a loop that holds a barrier: the items of a group must reach it in the same one."""
         if not _meets(self.record, node):
             return [self.watched(node, new), *self.joins(node)]
-        scheduler, key = self.scheduler, object()
-        new.body.insert(0, ast.Expr(self.call(functools.partial(scheduler.begin_round, key))))
-        end = ast.Expr(self.call(functools.partial(scheduler.end_loop, key)))
-        return [ast.Try([new], [], [], [end]), *self.joins(node)]
+        self.loops.append(key := object())
+        new.body.insert(0, ast.Expr(self.call(functools.partial(self.scheduler.begin_round, key))))
+        return [new, self.end_loop(key), *self.joins(node)]
+
+    def end_loop(self, key: object) -> ast.stmt:
+        return ast.Expr(self.call(functools.partial(self.scheduler.end_loop, key)))
 
     def watched(self, node: ast.stmt, new: ast.For | ast.While) -> ast.stmt:
         """A loop with no barrier. If an item could wait in it, it tells `Waits` of its start, iterations and end."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -132,13 +133,29 @@ def raising(power: Function) -> Function:
     return apply
 
 
-def like_ufunc(function: Function, whole: bool = False) -> Function:
-    """A function of `math`, from its ufunc. Python ints become floats, unless it keeps them `whole`."""
+def shifting(shift: Function, checked: bool) -> Function:
+    """A shift, with Python's fault for a negative count of its own ints."""
 
-    def apply(*operands: Any) -> Any:
-        if not all(map(is_python, operands)):
-            return function(*operands)
-        return function(*[float(x) if isinstance(x, int) and not whole else x for x in operands]).item()
+    def apply(a: Any, count: Any) -> Any:
+        if checked and is_python(a) and is_python(count) and count < 0:
+            raise Fault(ValueError, "negative shift count")
+        return shift(a, count)
+
+    return apply
+
+
+def like_ufunc(function: Function, whole: tuple[int, ...] = ()) -> Function:
+    """A function of `math`, from its ufunc. Integers become Python's floats, or its ints at the places in `whole`."""
+
+    def taken(place: int, x: Any) -> Any:
+        if not isinstance(x, _WHOLE):
+            return x
+        return float(x) if place not in whole else x if isinstance(x, np.uint64) else int(x)
+
+    def apply(*given: Any) -> Any:
+        operands = list(itertools.starmap(taken, enumerate(given)))
+        result = function(*operands)
+        return result.item() if all(map(is_python, operands)) else result
 
     return apply
 
@@ -220,7 +237,7 @@ def operators(checked: bool) -> dict[Function, Function]:
     plain = "add sub mul and_ or_ xor neg pos invert abs".split()
     table = {function: total(function, checked) for function in (abs, *[getattr(operator, name) for name in plain])}
     table |= {function: dividing(function, checked) for function in (operator.floordiv, operator.mod)}
-    table |= {function: at_64_bits(function, checked) for function in (operator.lshift, operator.rshift)}
+    table |= {f: shifting(at_64_bits(f, checked), checked) for f in (operator.lshift, operator.rshift)}
     table |= dict.fromkeys((pow, operator.pow), raising(at_64_bits(operator.pow, checked)))
     return table | {
         operator.truediv: total(_true_divide, checked),
@@ -231,7 +248,7 @@ def operators(checked: bool) -> dict[Function, Function]:
 
 
 _FLOATING = "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs copysign hypot nextafter"
-_UFUNC_OF = {name: name for name in f"{_FLOATING} isnan isinf isfinite degrees radians".split()}
+_UFUNC_OF = {name: name for name in f"{_FLOATING} fmod isnan isinf isfinite degrees radians".split()}
 _UFUNC_OF |= {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()} | {"pow": "power"}
 
 
@@ -239,13 +256,13 @@ _UFUNC_OF |= {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh t
 def library(checked: bool) -> dict[Function, Function]:
     """The functions of `math`, and others that differ from Python's on constants too."""
     table = {getattr(math, name): like_ufunc(ufunc(getattr(np, like), checked)) for name, like in _UFUNC_OF.items()}
-    for name in "floor ceil trunc fmod gcd lcm".split():
-        table[getattr(math, name)] = like_ufunc(ufunc(getattr(np, name), checked), whole=True)
+    for name in "floor ceil trunc gcd lcm".split():
+        table[getattr(math, name)] = like_ufunc(ufunc(getattr(np, name), checked), whole=(0, 1))
     table |= {function: special(function) for function in (math.erf, math.erfc, math.gamma, math.lgamma)}
-    log, divide, ldexp = like_ufunc(np.log), total(operator.truediv, checked), like_ufunc(np.ldexp, whole=True)
+    log, divide, ldexp = like_ufunc(np.log), total(operator.truediv, checked), like_ufunc(np.ldexp, whole=(1,))
     return table | {
         math.log: lambda x, base=None: log(x) if base is None else divide(log(x), log(base)),
-        math.ldexp: lambda x, n: ldexp(x, max(-9999, min(9999, n)) if is_python(n) else n),
+        math.ldexp: lambda x, n: ldexp(x, max(-9999, min(9999, int(n)))),
         np.clip: functools.partial(_clip, checked),
         range: checked_range,
     }
