@@ -67,6 +67,7 @@ def kernel(on, out_int64, u8, i32, n, yes, no):
         ("v = u8 // n", OverflowError),
         ("v = u8 // no", ZeroDivisionError),
         ("v = np.uint8(n)", 44),
+        ("v = u8\nfor k in range(n):\n    if no:\n        v = i32\n        break\n    v = k", LeftOut),
         ("v = n ** 8 % 7", LeftOut),
         ("v = u8 if no else n", OverflowError),
         ("v = u8 if yes else n", 200),

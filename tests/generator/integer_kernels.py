@@ -248,7 +248,7 @@ def launches(text):
 
 
 def source(seed):
-    """The first draft for a seed that the manual does not make a CompileError."""
+    """The first draft for a seed of which the manual says what it computes."""
     for draft in itertools.count():
         text = Writer(f"{seed}.{draft}").module()
         with contextlib.suppress(LeftOut):

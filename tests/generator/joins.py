@@ -195,7 +195,9 @@ class Joins:
             jumps = self._loops.pop()
             head, before = _merged(head, end, *jumps[ast.Continue]), head
         self.heads[node], self.ends[node] = head, _merged(head, *jumps[ast.Break])
-        for name, value in [*head.items(), *self.ends[node].items()]:
+        if _types(head) != _types(self.ends[node]):
+            raise LeftOut("a break widens a variable, and the manual does not say whether it does so inside the loop")
+        for name, value in head.items():
             if type(start[name]) in (int, float) and isinstance(value, np.generic) and value.itemsize < 4:
                 raise LeftOut("a Python number would end a loop under 32 bits wide")
         return self.ends[node]
