@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import copy
 import math
-import os
-import threading
 import weakref
 from dataclasses import dataclass
 from pickle import PickleBuffer
@@ -23,6 +21,7 @@ from hal_core.arrays.array import Array
 from hal_core.arrays.footprints import footprint, locate
 from hal_core.arrays.layout import Shape
 from hal_core.arrays.replica import Replica
+from hal_core.runtime.forking import ForkSafeLock
 from hal_core.runtime.selection import device
 from hal_core.trees.aliases import View
 
@@ -46,8 +45,7 @@ class _Source:
 
 
 _sources: weakref.WeakValueDictionary[tuple[Any, ...], _Source] = weakref.WeakValueDictionary()
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = ForkSafeLock()
 
 
 class _Part:
