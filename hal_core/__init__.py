@@ -8,6 +8,7 @@ from hal_core.arrays.copying import copy
 from hal_core.arrays.creation import array, asarray, device_of, empty, from_dlpack, full, ones, zeros
 from hal_core.arrays.mirrored import Mirrored
 from hal_core.arrays.operations import OPERATIONS as _OPERATIONS
+from hal_core.compiler.annotations import Const, Static
 from hal_core.errors import (
     BackendError,
     CompileError,
@@ -19,37 +20,6 @@ from hal_core.errors import (
     UnsupportedError,
 )
 from hal_core.kernels.kernel import Kernel, kernel
-from hal_core.language import (
-    Const,
-    Static,
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_exchange,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_sub,
-    atomic_xor,
-    barrier,
-    bitcast,
-    fma,
-    global_id,
-    global_index,
-    global_size,
-    group_broadcast,
-    group_id,
-    group_max,
-    group_min,
-    group_scan,
-    group_size,
-    group_sum,
-    local_id,
-    num_groups,
-    private,
-    shared,
-    valid,
-)
 from hal_core.plugin import hookimpl
 from hal_core.runtime.device import Device
 from hal_core.runtime.forking import unforked as _unforked
@@ -164,6 +134,35 @@ if TYPE_CHECKING:
     from hal_core import random as random
     from hal_core import testing as testing
     from hal_core.communicator import Communicator
+    from hal_core.compiler.frontend.intrinsics import (
+        atomic_add,
+        atomic_and,
+        atomic_cas,
+        atomic_exchange,
+        atomic_max,
+        atomic_min,
+        atomic_or,
+        atomic_sub,
+        atomic_xor,
+        barrier,
+        bitcast,
+        fma,
+        global_id,
+        global_index,
+        global_size,
+        group_broadcast,
+        group_id,
+        group_max,
+        group_min,
+        group_scan,
+        group_size,
+        group_sum,
+        local_id,
+        num_groups,
+        private,
+        shared,
+        valid,
+    )
     from hal_core.kernels.graphs import Graph, capture
     from hal_core.kernels.native import native_function, native_kernel
     from hal_core.portable.elementwise import elementwise, sigmoid
@@ -197,13 +196,14 @@ else:
     }
 
     def __getattr__(name):
-        """Import the larger parts on first use."""
-        if name not in _LAZY_NAMES and name not in _LAZY_MODULES:
+        """Import the larger parts on first use. A name with no entry above is an intrinsic."""
+        if name not in __all__ and name not in _LAZY_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = name if name in _LAZY_MODULES else _LAZY_NAMES.get(name, "compiler.frontend.intrinsics")
         with _unforked():
-            module = importlib.import_module(f"{__name__}.{_LAZY_NAMES.get(name, name)}")
-        globals()[name] = getattr(module, name) if name in _LAZY_NAMES else module
+            module = importlib.import_module(f"{__name__}.{home}")
+        globals()[name] = module if name in _LAZY_MODULES else getattr(module, name)
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})
+        return sorted({*globals(), *_LAZY_MODULES, *__all__})

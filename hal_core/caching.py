@@ -1,8 +1,9 @@
-"""The bounded cache behind every table of plans, variants and launchers."""
+"""The bounded cache behind every table of plans, variants and launchers, and a cached attribute."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -21,4 +22,17 @@ class BoundedCache(dict[Key, Value]):
         if len(self) >= self.limit:
             self.clear()
         self[key] = value
+        return value
+
+
+class cached_property(Generic[Value]):
+    """`functools.cached_property` without the lock that Python 3.11 holds, for all instances, while it computes."""
+
+    def __init__(self, function: Callable[[Any], Value]) -> None:
+        self.function = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        if instance is None:
+            return cast(Value, self)
+        value: Value = vars(instance).setdefault(self.function.__name__, self.function(instance))
         return value

@@ -9,6 +9,8 @@ import pytest
 
 from .hip_double.harness import install  # noqa: F401  (a fixture)
 
+os.environ["HAL_VERIFY_IR"] = "1"
+
 
 class Sandbox:
     """A folder on the path of the Python processes that it starts. They see none of the user's HAL_ settings."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hal_core as hal
-from hal_core.gpu.lower import gpu_source
+from hal_core.compiler.simt.lower import gpu_source
 from hal_core.plugin.codegen import host_source
 from hal_cuda.dialect import DIALECT
 

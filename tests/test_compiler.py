@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import hal_core as hal
-from hal_core.compiler import ir, ops
+from hal_core.compiler import ir
+from hal_core.compiler.ir import ops
 from hal_core.compiler.passes.affine import Comparison, Span
 from hal_core.compiler.passes.facts import Facts
 from hal_core.compiler.passes.simplify import simplify, substitute
@@ -109,7 +110,7 @@ def program_of(kernel, *arguments, ndrange):
 
 
 def checks(block):
-    return sum(stmt.op == "check" for stmt in ir.walk(block.body))
+    return sum(isinstance(stmt, ir.Check) for stmt in ir.walk(block.body))
 
 
 def test_guards_and_loop_bounds_prove_indices():
@@ -181,8 +182,8 @@ def test_a_carried_index_is_checked_before_its_loop():
         out[0] = best
 
     body = simplify(program_of(last_positive, np.zeros(1, np.uint8), np.ones(4), ndrange=1).body)
-    loops = [stmt for stmt in ir.walk(hoist_checks(body).body) if stmt.op == "loop"]
-    assert [(loop.detail, checks(loop.blocks[0])) for loop in loops] == [(None, 0), ("rare", 1)]
+    loops = [stmt for stmt in ir.walk(hoist_checks(body).body) if isinstance(stmt, ir.Loop)]
+    assert [(loop.mode, checks(loop.block)) for loop in loops] == [(ir.LoopMode.PLAIN, 0), (ir.LoopMode.COLD, 1)]
 
 
 def test_generated_code_grows_in_step_with_the_kernel(sandbox):

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import layout
-from hal_core.arrays.layout import Shape
+from hal_core import dtypes, layout
 from hal_core.arrays.operations import OPERATIONS
 from hal_core.arrays.scalars import NumberLike
 from hal_core.dtypes import DType, HostArray
+from hal_core.layout import Shape
 from hal_core.plugin.providers import Handle, Kind
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device

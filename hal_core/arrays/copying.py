@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hal_core import dtypes
+from hal_core import dtypes, layout
 from hal_core.arrays import array as arrays
-from hal_core.arrays import hosting, layout, mirrored, staging, storage
+from hal_core.arrays import hosting, mirrored, staging, storage
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle

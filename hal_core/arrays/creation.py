@@ -6,13 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import copying, foreign, layout, mirrored, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import copying, foreign, mirrored, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType
 from hal_core.errors import DeviceMismatchError
+from hal_core.layout import Shape
 from hal_core.plugin.providers import Kind
 from hal_core.runtime.device import Device, scope
 from hal_core.runtime.selection import DeviceSpec, target

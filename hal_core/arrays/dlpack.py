@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any, ClassVar
 
-from hal_core import dtypes
-from hal_core.arrays import layout
+from hal_core import dtypes, layout
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.errors import UnsupportedError

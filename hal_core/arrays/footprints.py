@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hal_core.arrays import layout
+from hal_core import layout
 from hal_core.arrays.array import Exported
 from hal_core.dtypes import HostArray
 from hal_core.trees.aliases import View

@@ -9,9 +9,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from hal_core import dtypes
+from hal_core import dtypes, layout
 from hal_core.arrays import array as arrays
-from hal_core.arrays import layout
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
 from hal_core.runtime.buffers import Buffer

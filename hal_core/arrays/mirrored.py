@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from hal_core import dtypes
+from hal_core import dtypes, layout
 from hal_core.arrays import array as arrays
-from hal_core.arrays import copying, layout, storage
-from hal_core.arrays.layout import Shape
+from hal_core.arrays import copying, storage
 from hal_core.arrays.scalars import NumberLike
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import HalError
+from hal_core.layout import Shape
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target

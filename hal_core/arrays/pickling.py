@@ -15,12 +15,12 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import copying, hosting, layout, staging, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import copying, hosting, staging, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.footprints import footprint, locate
-from hal_core.arrays.layout import Shape
 from hal_core.arrays.replica import Replica
+from hal_core.layout import Shape
 from hal_core.runtime.forking import ForkSafeLock
 from hal_core.runtime.selection import device
 from hal_core.trees.aliases import View

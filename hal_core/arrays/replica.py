@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hal_core.arrays import copying, layout, storage
+from hal_core import layout
+from hal_core.arrays import copying, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.footprints import footprint, is_nested, line_through, locate, shadow
 from hal_core.dtypes import DType, HostArray

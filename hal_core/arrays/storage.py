@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal_core import dtypes
+from hal_core import dtypes, layout
 from hal_core.arrays import array as arrays
-from hal_core.arrays import foreign, layout
+from hal_core.arrays import foreign
 from hal_core.arrays.hosting import address, first_element, pointer, unowned
-from hal_core.arrays.layout import Shape
 from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
+from hal_core.layout import Shape
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
 from hal_core.runtime.pool import block_size

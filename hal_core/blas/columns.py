@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hal_core.arrays.layout import Shape
 from hal_core.blas.routines import Routine
+from hal_core.layout import Shape
 from hal_core.plugin.providers import ColumnMajor
 
 

@@ -7,20 +7,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import layout, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import storage
 from hal_core.arrays.array import Array, ArrayType
-from hal_core.arrays.layout import Shape
 from hal_core.blas import columns, routines
 from hal_core.blas.routines import Routine
-from hal_core.caching import BoundedCache
+from hal_core.caching import BoundedCache, cached_property
 from hal_core.errors import DeviceMismatchError
 from hal_core.kernels.fastpath import layout_key
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall
 from hal_core.portable.blas import PortableBlas, rivals_a_library
 from hal_core.portable.outputs import check_distinct
-from hal_core.runtime.forking import cached_property, unforked
+from hal_core.runtime.forking import unforked
 
 View: TypeAlias = tuple[Shape, Shape, int]
 """A shape, strides in bytes, and the offset of the first element."""

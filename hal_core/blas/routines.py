@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType
+from hal_core.layout import Shape
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hal_core.arrays import copying, foreign, layout, mirrored, storage
+from hal_core import layout
+from hal_core.arrays import copying, foreign, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.hosting import address
-from hal_core.arrays.layout import Shape
 from hal_core.communicator import headers, packing, plan
 from hal_core.communicator.channel import Channel
 from hal_core.communicator.outline import outline_of
 from hal_core.communicator.plan import Call, Member, Parcel
 from hal_core.dtypes import DType, HostArray
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.runtime import recording
 from hal_core.runtime.buffers import Buffer

@@ -13,9 +13,10 @@ from hal_core.arrays import copying
 from hal_core.arrays.array import Array
 from hal_core.communicator.library import mpi
 from hal_core.communicator.plan import Parcel
+from hal_core.compiler.annotations import Static
+from hal_core.compiler.frontend.intrinsics import global_id
 from hal_core.dtypes import HostArray
 from hal_core.kernels.kernel import kernel
-from hal_core.language import Static, global_id
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
 from hal_core.runtime.interrupts import Finalizer

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import layout
+from hal_core import dtypes, layout
 from hal_core.communicator import manifest, ties
 from hal_core.communicator.channel import PIECE
 from hal_core.communicator.outline import Outline

@@ -11,9 +11,9 @@ import numpy as np
 from hal_core import dtypes
 from hal_core.arrays.array import Array
 from hal_core.communicator.library import mpi
+from hal_core.compiler.frontend.intrinsics import global_id
 from hal_core.dtypes import DType, HostArray
 from hal_core.kernels.kernel import kernel
-from hal_core.language import global_id
 
 OPERATIONS: dict[str, tuple[str, str, np.ufunc]] = {
     "sum": ("SUM", "LOR", np.add),

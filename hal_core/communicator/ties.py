@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hal_core.arrays import layout
+from hal_core import layout
 from hal_core.arrays.array import Exported
-from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType, HostArray
+from hal_core.layout import Shape
 from hal_core.runtime.device import Device
 
 _ORIGIN = 1 << 48

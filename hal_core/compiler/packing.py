@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hal_core.compiler import ir
-from hal_core.compiler.ir import Var
 from hal_core.compiler.program import ArrayParam, Program
 
 _HEADER_WORDS = 8
@@ -22,16 +21,8 @@ _FORMATS = {ir.BOOL: "i", ir.F32: "f", ir.F64: "d"} | {
 }
 
 
-def fields(program: Program) -> list[Var]:
-    """The variables that follow the header, in order."""
-    variables = list(program.ids.extent)
-    for param in program.params:
-        variables += (param.pointer, *param.shape, *param.strides) if isinstance(param, ArrayParam) else param.parts
-    return variables
-
-
 def params_size(program: Program) -> int:
-    return 8 * (_HEADER_WORDS + len(fields(program)))
+    return 8 * (_HEADER_WORDS + len(program.fields))
 
 
 def header(

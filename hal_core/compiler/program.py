@@ -8,37 +8,11 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from hal_core.compiler.ir import Block, Var
+from hal_core.compiler.ir import Block, Id, Var
 from hal_core.dtypes import DType
 
 PADDING = 1 << 17
 """No item lies further than this past the end of the range."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A number inside a message: its Python or NumPy type, and the conversion and format that an f-string gave it."""
-
-    kind: type
-    conversion: str = ""
-    spec: str = ""
-
-
-@dataclass(frozen=True)
-class Site:
-    """A place in the user's source that prints or can fault. The text stays here and never enters generated code."""
-
-    file: str
-    line: int
-    source: str
-    message: tuple[str | Piece, ...] = ()
-    error: type[Exception] | None = None
-
-    def exception(self, kernel: str, device: str, message: str) -> Exception:
-        """The error that a fault here raises."""
-        assert self.error
-        where = f'in kernel {kernel} on {device}\n  File "{self.file}", line {self.line}\n    {self.source}'
-        return self.error(f"{message}, {where}")
 
 
 @dataclass(frozen=True)
@@ -71,13 +45,13 @@ class ScalarParam:
 
 @dataclass(frozen=True)
 class Ids:
-    """The variables that say where a work-item is, with one entry for each axis."""
+    """What says where a work-item is, with one entry for each axis."""
 
-    position: tuple[Var, ...]
-    local: tuple[Var, ...]
-    group: tuple[Var, ...]
-    extent: tuple[Var, ...]
-    valid: Var
+    position: tuple[Id, ...]
+    local: tuple[Id, ...]
+    group: tuple[Id, ...]
+    extent: tuple[Id, ...]
+    valid: Id
 
 
 @dataclass
@@ -91,6 +65,8 @@ class Inlined:
 
     function: FunctionType
     tree: ast.FunctionDef | ast.Lambda
+    lines: Sequence[str]
+    """The text of its file, as Python loaded it."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """The parameters that the call left to their defaults, with the values that those had."""
     names: dict[str, Any] = field(default_factory=dict)
@@ -131,6 +107,14 @@ class Program:
     entry: Inlined
     arguments: Callable[[Sequence[Any]], list[Any]]
     """From one value for each of `params` to one for each parameter of the Python function."""
+
+    @property
+    def fields(self) -> list[Var]:
+        """The variables that a launch passes, in order: the range, then the arguments."""
+        variables: list[Var] = list(self.ids.extent)
+        for param in self.params:
+            variables += (param.pointer, *param.shape, *param.strides) if isinstance(param, ArrayParam) else param.parts
+        return variables
 
     def memory(self, *spaces: str) -> int:
         """The bytes of "shared" memory for each group, or of "private" memory for each item."""

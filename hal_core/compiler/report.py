@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.compiler.program import Piece, Site
+from hal_core.compiler.ir import Piece, Site
 from hal_core.dtypes import HostArray
 
 FAULTED, KERNEL, SITE, LATEST, CURSOR, WORDS = range(6)

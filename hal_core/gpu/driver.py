@@ -14,7 +14,7 @@ from hal_core.errors import UnsupportedError
 from hal_core.plugin.providers import DeviceInfo, Kind, Priority
 
 if TYPE_CHECKING:
-    from hal_core.compiler.dialect import Dialect
+    from hal_core.compiler.render.dialect import Dialect
 
 Dim3: TypeAlias = tuple[int, int, int]
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from hal_core.compiler import packing
 from hal_core.compiler.cache import cached
-from hal_core.compiler.emitter import Source
 from hal_core.compiler.program import Program
+from hal_core.compiler.render.c import Source
+from hal_core.compiler.render.gpu import ENTRY
+from hal_core.compiler.simt import lower
 from hal_core.errors import CompileError
-from hal_core.gpu import lower
 from hal_core.gpu.driver import Toolchain
 from hal_core.gpu.graphs import NativeGraph
+from hal_core.gpu.grids import grids as grids_of
 from hal_core.gpu.mailboxes import Mailbox, Mailboxes
 from hal_core.gpu.native import NativeExecutable
 from hal_core.gpu.providers import Context
@@ -85,7 +87,7 @@ class GpuLauncher(Launcher):
             )
         function = self._function(
             (source.text, program.math),
-            lower.ENTRY,
+            ENTRY,
             lambda: _binary(program, source, toolchain, self.info.architecture),
         )
         return _GpuExecutable(self, program, source, function, self.mailboxes.number(program.name, source.sites))
@@ -175,7 +177,7 @@ class _GpuExecutable(Executable):
     def _planner(self, ndrange: tuple[int, ...], box: Mailbox) -> Callable[[int], _Calls]:
         """Load what the range needs, and return what makes its calls on a stream. That loads and allocates nothing."""
         driver = self.launcher.driver
-        grids = list(lower.grids(self.program, self.source, ndrange, self.threads, driver))
+        grids = list(grids_of(self.program, self.source, ndrange, self.threads, driver))
         function = self.function if len(grids) == 1 else self.function_for_pieces
 
         def calls_on(stream: int) -> _Calls:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hal_core.compiler import report
-from hal_core.compiler.program import Site
+from hal_core.compiler.ir import Site
 from hal_core.dtypes import HostArray
 from hal_core.gpu.providers import Context, GpuMemory
 from hal_core.runtime.interrupts import uninterrupted

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from hal_core import dtypes, language
+from hal_core import dtypes
 from hal_core.arrays import storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.mirrored import Mirrored
+from hal_core.compiler.annotations import Const, Static
 from hal_core.compiler.frontend import values
 from hal_core.compiler.frontend.expressions import immutable
 from hal_core.compiler.frontend.trace import ArrayArgument, ScalarArgument
@@ -37,8 +38,8 @@ def roles(function: FunctionType) -> dict[str, str]:
         annotation = parameter.annotation
         if isinstance(annotation, str):
             word = re.split(r"[\[ |]", annotation.strip("'\""))[0].rpartition(".")[2]
-            annotation = function.__globals__.get(word, getattr(language, word, None))
-        found[name] = "const" if annotation is language.Const else "static" if annotation is language.Static else ""
+            annotation = function.__globals__.get(word, {"Const": Const, "Static": Static}.get(word))
+        found[name] = "const" if annotation is Const else "static" if annotation is Static else ""
     return found
 
 

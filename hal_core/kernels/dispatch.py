@@ -12,7 +12,6 @@ import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import SMALL, Shape
 from hal_core.arrays.mirrored import Lease
 from hal_core.caching import BoundedCache
 from hal_core.compiler.frontend.trace import trace
@@ -23,6 +22,7 @@ from hal_core.kernels import launchers
 from hal_core.kernels.arguments import Arguments
 from hal_core.kernels.options import Options
 from hal_core.kernels.variant import Variant, default_group, divides
+from hal_core.layout import SMALL, Shape
 from hal_core.plugin.providers import Compiled, DeviceInfo
 from hal_core.runtime import recording, registry
 from hal_core.runtime.device import Device

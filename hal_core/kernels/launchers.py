@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
 from typing import Any
 
-from hal_core.arrays.layout import Shape
 from hal_core.compiler.frontend.trace import ArrayArgument, Lookup, ScalarArgument
 from hal_core.compiler.frontend.values import same_constant
 from hal_core.kernels.arguments import Arguments
 from hal_core.kernels.fastpath import FastPath, General, Operand
 from hal_core.kernels.variant import Variant, skip
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.runtime.queues import Queue
 from hal_core.runtime.selection import current_device

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import layout, mirrored, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.creation import device_of
 from hal_core.caching import BoundedCache

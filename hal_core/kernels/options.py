@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from hal_core.arrays import layout
-from hal_core.arrays.layout import Shape
+from hal_core import layout
+from hal_core.layout import Shape
 
 
 def _range(spec: Any) -> Shape | None:

@@ -6,15 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hal_core.arrays import layout, storage
+from hal_core import layout
+from hal_core.arrays import storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.caching import BoundedCache
 from hal_core.compiler import ir
 from hal_core.compiler.frontend.trace import Lookup
 from hal_core.compiler.passes.prune import prune
 from hal_core.compiler.passes.simplify import simplify
 from hal_core.compiler.program import ArrayParam, Program
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Executable, Launch
 from hal_core.runtime import recording
@@ -108,12 +109,10 @@ class Variant:
                     f"kernel {program.name} needs {needed} bytes of {space} memory, "
                     f"and max_{space}_memory of {device} is {limit}"
                 )
-        statements = list(ir.walk(program.body.body))
-        kinds = {stmt.op for stmt in statements}
         if program.cooperative:
             device._require(capabilities.GROUPS, f"kernel {program.name}")
-        for kind, capability in (("atomic", capabilities.ATOMICS), ("print", capabilities.PRINT)):
-            if kind in kinds:
+        for effect, capability in ((ir.Effect.ATOMIC, capabilities.ATOMICS), (ir.Effect.PRINTS, capabilities.PRINT)):
+            if effect in program.body.effects:
                 device._require(capability, f"kernel {program.name}")
         if not device.supports(capabilities.FLOAT64):
             body = prune(simplify(program.body))

@@ -6,7 +6,7 @@ The compiler's parts are in `hal_core.plugin.codegen`, so that listing backends 
 from hal_core.arrays.hosting import address as host_address
 from hal_core.arrays.hosting import assign as assign_host
 from hal_core.arrays.hosting import view as view_host
-from hal_core.compiler.dialect import Dialect
+from hal_core.compiler.render.dialect import Dialect
 from hal_core.plugin import capabilities
 from hal_core.plugin.hooks import API_VERSION, hookimpl
 from hal_core.plugin.providers import (

@@ -7,7 +7,8 @@ from typing import Any
 
 from hal_core.arrays import storage
 from hal_core.arrays.array import Array
-from hal_core.language import Const, global_index
+from hal_core.compiler.annotations import Const
+from hal_core.compiler.frontend.intrinsics import global_index
 from hal_core.plugin.providers import Blas, BlasCall, DeviceInfo
 from hal_core.portable import blas_folds, blas_matrix_products, blas_vector_products
 from hal_core.portable.blas_vector_products import VectorProduct, kernel_for

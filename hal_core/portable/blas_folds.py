@@ -18,9 +18,19 @@ import numpy as np
 from hal_core import dtypes
 from hal_core.arrays import storage
 from hal_core.arrays.array import Array
+from hal_core.compiler.annotations import Const
+from hal_core.compiler.frontend.intrinsics import (
+    bitcast,
+    fma,
+    global_id,
+    global_index,
+    global_size,
+    group_max,
+    group_min,
+    group_sum,
+)
 from hal_core.dtypes import DType
 from hal_core.kernels.kernel import Kernel, kernel
-from hal_core.language import Const, bitcast, fma, global_id, global_index, global_size, group_max, group_min, group_sum
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall, DeviceInfo
 from hal_core.portable.elementwise import scatter

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hal_core.arrays.array import Array
-from hal_core.language import Const, Static, barrier, global_index, group_id, local_id, private, shared
+from hal_core.compiler.annotations import Const, Static
+from hal_core.compiler.frontend.intrinsics import barrier, global_index, group_id, local_id, private, shared
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall, DeviceInfo
 from hal_core.portable.blas_vector_products import kernel_for, sum_type, update

@@ -16,11 +16,8 @@ import numpy as np
 from hal_core import dtypes
 from hal_core.arrays import storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
-from hal_core.kernels.kernel import Kernel, kernel
-from hal_core.language import (
-    Const,
-    Static,
+from hal_core.compiler.annotations import Const, Static
+from hal_core.compiler.frontend.intrinsics import (
     global_id,
     global_index,
     global_size,
@@ -30,6 +27,8 @@ from hal_core.language import (
     local_id,
     private,
 )
+from hal_core.kernels.kernel import Kernel, kernel
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import BlasCall, DeviceInfo
 

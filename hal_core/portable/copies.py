@@ -6,8 +6,8 @@ from typing import Any
 
 from hal_core import dtypes
 from hal_core.arrays.array import Array
+from hal_core.compiler.frontend.intrinsics import global_index
 from hal_core.kernels.kernel import kernel
-from hal_core.language import global_index
 
 
 @kernel(checked=False)

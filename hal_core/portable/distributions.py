@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.language import bitcast
+from hal_core.compiler.frontend.intrinsics import bitcast
 from hal_core.portable.philox import Key, philox
 
 ATTEMPTS = 255

@@ -11,14 +11,16 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, overlo
 
 import numpy as np
 
-from hal_core.arrays import creation, layout, mirrored, storage
+from hal_core import layout
+from hal_core.arrays import creation, mirrored, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.caching import BoundedCache
+from hal_core.compiler.annotations import Static
+from hal_core.compiler.frontend.intrinsics import global_index
 from hal_core.kernels.fastpath import layout_key
 from hal_core.kernels.kernel import kernel
 from hal_core.kernels.reloading import Decorated
-from hal_core.language import Static, global_index
+from hal_core.layout import Shape
 from hal_core.portable import elementwise_fastpath
 from hal_core.portable.outputs import check_apart, check_distinct
 from hal_core.runtime.device import Device

@@ -11,8 +11,8 @@ import numpy as np
 
 from hal_core.arrays import hosting, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.dtypes import HostArray
+from hal_core.layout import Shape
 
 
 def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:

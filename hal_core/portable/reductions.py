@@ -13,16 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import layout, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.caching import BoundedCache
-from hal_core.dtypes import DType
-from hal_core.kernels.kernel import kernel
-from hal_core.language import (
-    Const,
-    Static,
+from hal_core.compiler.annotations import Const, Static
+from hal_core.compiler.frontend.intrinsics import (
     global_index,
     group_id,
     group_max,
@@ -31,6 +27,9 @@ from hal_core.language import (
     group_sum,
     local_id,
 )
+from hal_core.dtypes import DType
+from hal_core.kernels.kernel import kernel
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.portable.elementwise import operand, scatter
 

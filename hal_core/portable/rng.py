@@ -9,9 +9,9 @@ import numpy as np
 
 from hal_core import dtypes
 from hal_core.arrays.array import Array
-from hal_core.compiler.frontend.intrinsics import aligned
+from hal_core.compiler.annotations import Static
+from hal_core.compiler.frontend.intrinsics import aligned, global_id, global_size
 from hal_core.kernels.kernel import kernel
-from hal_core.language import Static, global_id, global_size
 from hal_core.plugin.providers import Handle, Rng
 from hal_core.portable import distributions
 from hal_core.portable.philox import Key

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import copying, layout, mirrored, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import copying, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.creation import device_of
-from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import DeviceMismatchError, UnsupportedError
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Engine
 from hal_core.portable.outputs import check_distinct

@@ -14,7 +14,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType, ModuleType
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -59,19 +59,6 @@ class ForkSafeLock:
             self._native.release()
         else:
             self._renew()
-
-
-class cached_property(Generic[T]):
-    """`functools.cached_property` without the lock that Python 3.11 holds, for all instances, while it computes."""
-
-    def __init__(self, function: Callable[[Any], T]) -> None:
-        self.function = function
-
-    def __get__(self, instance: object, owner: type | None = None) -> T:
-        if instance is None:
-            return cast(T, self)
-        value: T = vars(instance).setdefault(self.function.__name__, self.function(instance))
-        return value
 
 
 _busy: list[int] = []

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from hal_core import dtypes
 from hal_core.arrays.array import Array
 from hal_core.arrays.creation import empty
-from hal_core.arrays.layout import Shape
 from hal_core.errors import DeviceUnavailableError, UnsupportedError
+from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.runtime import recording, selection
 from hal_core.runtime.device import Device

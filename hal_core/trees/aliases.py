@@ -16,8 +16,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from hal_core.arrays import layout
-from hal_core.arrays.layout import Shape
+from hal_core import layout
+from hal_core.layout import Shape
 
 _MOST_PERIODS, _MOST_SPLITS, _SPARSE = 32, 6, 8
 

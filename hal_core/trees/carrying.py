@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import batch, copying, creation, hosting, layout, staging, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import batch, copying, creation, hosting, staging, storage
 from hal_core.arrays.array import Array, Exported
 from hal_core.dtypes import DType, HostArray
 from hal_core.runtime.device import Device

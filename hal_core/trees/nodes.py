@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import batch, creation, layout, storage
+from hal_core import dtypes, layout
+from hal_core.arrays import batch, creation, storage
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin import capabilities

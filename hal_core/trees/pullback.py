@@ -12,8 +12,8 @@ import numpy as np
 from hal_core import dtypes
 from hal_core.arrays import batch, foreign, mirrored
 from hal_core.arrays.array import Array
-from hal_core.arrays.layout import Shape
 from hal_core.dtypes import DType
+from hal_core.layout import Shape
 from hal_core.runtime.selection import DeviceSpec, target
 from hal_core.trees import carrying, intake, structure
 from hal_core.trees.carrying import Place, Source

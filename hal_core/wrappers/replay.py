@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
+from hal_core.caching import cached_property
 from hal_core.plugin import Executable, Launcher
 from hal_core.plugin.codegen import Program
-from hal_core.runtime.forking import cached_property
 from hal_core.wrappers import rounding
 from hal_core.wrappers.snapshot import Snapshot
 

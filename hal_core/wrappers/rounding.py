@@ -19,7 +19,6 @@ _EXACT_BY_MODE = {
     "default": _EXACT | {"add", "sub", "div", "sqrt"},
     "exact": _EXACT | {"add", "sub", "div", "sqrt", "mul"},
 }
-_SUMS = {"atomic": ("add", "sub"), "group": ("sum", "scan")}
 _EPSILON = {ir.F64: 2.0**-52, ir.F32: 2.0**-23, ir.F16: 2.0**-10, ir.BF16: 2.0**-7}
 _ULPS = 16
 _MOST_TRIPS = 4096
@@ -39,7 +38,8 @@ def is_unrepeatable(program: Program) -> bool:
     statements = list(ir.walk(program.body.body))
     values = [x for stmt in statements for x in (*stmt.operands, *(y for block in stmt.blocks for y in block.yields))]
     used = ir.free_of(values)
-    return any(s.op == "atomic" and (s.detail in ("exchange", "cas") or s.results[0] in used) for s in statements)
+    atomics = [stmt for stmt in statements if isinstance(stmt, ir.Atomic)]
+    return any(stmt.operation in ("exchange", "cas") or stmt.results[0] in used for stmt in atomics)
 
 
 def is_inexact(program: Program) -> bool:
@@ -87,10 +87,10 @@ def perturbed(program: Program, direction: str, items: int) -> Program:
         operands = list(map(use, stmt.operands))
         if _is_float_sum(stmt):
             operands[-1] = nudge(operands[-1], _ULPS * math.sqrt(items))
-        if stmt.op == "loop" and operands[1] is ops.FOREVER:
+        if isinstance(stmt, ir.Loop) and operands[1] is ops.FOREVER:
             operands[1] = ops.integer(_MOST_TRIPS)
         blocks = tuple(replace(block, yields=tuple(map(use, block.yields))) for block in stmt.blocks)
-        return replace(stmt, operands=tuple(operands), blocks=blocks)
+        return stmt.replace(operands, blocks=blocks)
 
     return replace(program, body=_rewrite(program.body, statement), math="exact")
 
@@ -100,13 +100,10 @@ def _rounds_freely(value: ir.Value, program: Program) -> bool:
 
 
 def _is_float_sum(stmt: ir.Stmt) -> bool:
-    if stmt.op not in _SUMS:
-        return False
-    name = stmt.detail if stmt.op == "atomic" else stmt.detail[0]
-    return name in _SUMS[stmt.op] and stmt.results[0].type.kind == "f"
+    sums = isinstance(stmt, ir.Atomic | ir.Collective) and stmt.operation in ("add", "sub", "sum", "scan")
+    return sums and stmt.results[0].type.kind == "f"
 
 
 def _rewrite(block: ir.Block, change: Callable[[ir.Stmt], ir.Stmt]) -> ir.Block:
-    kept = (stmt for stmt in block.body if stmt.op != "print")
-    body = (change(replace(stmt, blocks=tuple(_rewrite(inner, change) for inner in stmt.blocks))) for stmt in kept)
-    return replace(block, body=tuple(body))
+    kept = (stmt for stmt in block.body if not isinstance(stmt, ir.Print))
+    return block.with_body(change(stmt.map_blocks(lambda inner: _rewrite(inner, change))) for stmt in kept)

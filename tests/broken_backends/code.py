@@ -6,7 +6,7 @@ import numpy as np
 
 import hal_core as hal
 from hal_core.plugin import codegen
-from hal_core.plugin.codegen import ops
+from hal_core.plugin.codegen import ir, ops
 
 from .base import Executable
 from .catalog import broken
@@ -27,8 +27,8 @@ class Rewriting(Executable):
         super().__init__(replace(program, body=self.block(program.body)), device)
 
     def block(self, block):
-        inner = [replace(stmt, blocks=tuple(map(self.block, stmt.blocks))) for stmt in block.body]
-        return replace(block, body=tuple(new for stmt in inner for new in self.rewrite(stmt)))
+        inner = [stmt.map_blocks(self.block) for stmt in block.body]
+        return block.with_body(new for stmt in inner for new in self.rewrite(stmt))
 
 
 @broken("launch.arithmetic")
@@ -122,34 +122,34 @@ class AtomicMaxComparesFloatsAsIntegers(Executable):
 @broken("launch.atomics")
 class CompareAndSwapAlwaysSwaps(Rewriting):
     def rewrite(self, stmt):
-        if stmt.op == "atomic" and stmt.detail == "cas":
-            return [replace(stmt, operands=(*stmt.operands[:2], stmt.operands[3]), detail="exchange")]
+        if isinstance(stmt, ir.Atomic) and stmt.operation == "cas":
+            return [ir.Atomic(*stmt.results, "exchange", stmt.pointer, stmt.offset, stmt.operands[3])]
         return [stmt]
 
 
 @broken("launch.groups")
 class BarrierDoesNothing(Rewriting):
     def rewrite(self, stmt):
-        return [] if stmt.op == "barrier" else [stmt]
+        return [] if isinstance(stmt, ir.Barrier) else [stmt]
 
 
 @broken("launch.faults")
 class AssertsAreCompiledOut(Rewriting):
     def rewrite(self, stmt):
-        return [] if stmt.op == "check" and stmt.detail.error is AssertionError else [stmt]
+        return [] if isinstance(stmt, ir.Check) and stmt.site.error is AssertionError else [stmt]
 
 
 @broken("launch.faults")
 class DivisorsAreNotChecked(Rewriting):
     def rewrite(self, stmt):
-        return [] if stmt.op == "check" and stmt.detail.error is ZeroDivisionError else [stmt]
+        return [] if isinstance(stmt, ir.Check) and stmt.site.error is ZeroDivisionError else [stmt]
 
 
 @broken("launch.collectives")
 class BroadcastIgnoresItsSource(Rewriting):
     def rewrite(self, stmt):
-        if stmt.op == "group" and stmt.detail[0] == "broadcast":
-            return [replace(stmt, operands=(stmt.operands[0], ops.const(stmt.operands[1].type, 0)))]
+        if isinstance(stmt, ir.Collective) and stmt.operation == "broadcast":
+            return [stmt.replace((stmt.operands[0], ops.ZERO))]
         return [stmt]
 
 

@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.branch import LARGEST_LOOSE, Branch
+from hal_core.compiler import ir
 from hal_core.compiler.frontend import values
 from hal_core.compiler.frontend.values import Maybe, Number, Refusal
-from hal_core.compiler.ir import Op, Stmt, Value, Var
-from hal_core.compiler.program import Ids, Piece, Site
+from hal_core.compiler.ir import Op, Piece, Site, Stmt, Value, Var, ops
+from hal_core.compiler.ir.branch import LARGEST_LOOSE, Branch
+from hal_core.compiler.program import Ids
 from hal_core.compiler.report import MAX_FAULT_WORDS
 
 
@@ -23,7 +23,9 @@ class Inliner(Protocol):
 class Builder:
     """The state that all inlined functions of one kernel share."""
 
-    def __init__(self, ids: Ids, group: tuple[int, ...], checked: bool, inliner: Inliner) -> None:
+    def __init__(self, ids: Ids, group: tuple[int, ...], checked: bool, inliner: Inliner, library: Any) -> None:
+        self.library = library
+        """The module of ufuncs that are written in the kernel language."""
         self.ids = ids
         self.group = group
         self.checked = checked
@@ -45,10 +47,10 @@ class Builder:
         """Trace a call of a function written in the kernel language."""
         return self._inliner(self, function, arguments, {})
 
-    def emit(self, op: str, operands: Sequence[Value], result: ir.Type | None = None, detail: Any = None) -> Any:
-        results = (Var(result),) if result else ()
-        self.body.append(Stmt(op, tuple(operands), results, (), detail))
-        return results[0] if results else None
+    def emit(self, stmt: Stmt) -> Var:
+        """Add a statement, and give its result."""
+        self.body.append(stmt)
+        return stmt.results[0]
 
     @contextlib.contextmanager
     def into(self, body: list[Stmt]) -> Iterator[list[Stmt]]:
@@ -65,7 +67,7 @@ class Builder:
             if not isinstance(leaf, Op) or not (leaf.size > LARGEST_LOOSE or (floats and leaf.type.kind == "f")):
                 return leaf
             var = Var(leaf.type, name, (leaf.low, leaf.high))
-            self.body.append(Stmt("let", (leaf,), (var,)))
+            self.body.append(ir.Let(var, leaf))
             return var
 
         return values.map_leaves(x, pin)
@@ -89,7 +91,7 @@ class Builder:
             site, words = self.site(message, error)
             if len(words) > MAX_FAULT_WORDS:
                 raise Refusal(f"the message of an assert can hold at most {MAX_FAULT_WORDS} numbers")
-            self.emit("check", (condition, *words), detail=site)
+            self.body.append(ir.Check(condition, words, site))
 
     def check_range(self, x: Any, kind: type, when: Value = ops.TRUE) -> None:
         """Where `when` holds, fault unless the whole part of a real number is a value of an integer kind."""

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.branch import Branch
+from hal_core.compiler import ir
 from hal_core.compiler.frontend.builder import Builder
 from hal_core.compiler.frontend.values import Number
-from hal_core.compiler.ir import Stmt, Value
+from hal_core.compiler.ir import Stmt, Value, ops
+from hal_core.compiler.ir.branch import Branch
 
 DEEPEST = 16
 """The most branches that one chain of tests or of early exits nests."""

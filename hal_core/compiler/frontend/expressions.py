@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.frontend import intrinsics, memory, numbers, values
+from hal_core.compiler import ir
+from hal_core.compiler.frontend import functions, memory, numbers, values
 from hal_core.compiler.frontend.builder import Builder, joined, truth
 from hal_core.compiler.frontend.cases import Chain, trace_chain
 from hal_core.compiler.frontend.values import Keywords, Maybe, Number, Refusal, Unusable, View, describe, is_constant
+from hal_core.compiler.ir import ops
 from hal_core.compiler.program import Inlined
 
 _STABLE_MODULES = ("hal_core", "math", "numpy", "operator", "ml_dtypes", "builtins")
@@ -224,10 +225,10 @@ class Expressions:
         if not isinstance(x, tuple | str):
             raise Refusal(f"{describe(x)} cannot be indexed")
         if isinstance(x, str) or not isinstance(key, Number) or not x:
-            return intrinsics.fold(x.__getitem__, key)
+            return functions.fold(x.__getitem__, key)
         at = memory.position(self.builder, key, ops.integer(len(x)), "a tuple")
         if is_constant(x) and (table := memory.table(x)):
-            return Number(table[1], (self.builder.emit("load", (table[0], at), table[0].type.element),))
+            return Number(table[1], (self.builder.emit(ir.Load(ir.Var(table[0].elements[0].type), table[0], at)),))
         tests = [ops.make("eq", at, ops.integer(k)) for k in range(len(x))]
         return self.builder.pick(list(zip(tests, tests, x, strict=True)))
 
@@ -249,7 +250,7 @@ class Expressions:
     def binary(self, op: ast.operator, a: Any, b: Any) -> Any:
         _refuse_own_operators(a, b)
         if isinstance(a, tuple | str) and isinstance(op, ast.Add | ast.Mult) and isinstance(b, tuple | str | int):
-            return intrinsics.fold(numbers.OPERATORS[type(op)][0], a, b)
+            return functions.fold(numbers.OPERATORS[type(op)][0], a, b)
         return numbers.operate(self.builder, type(op), a, b)
 
     def _unaryop(self, node: ast.UnaryOp) -> Any:
@@ -349,7 +350,7 @@ class Expressions:
         if values.kind_of(a) and values.kind_of(b):
             return numbers.operate(self.builder, type(op), a, b)
         if is_constant((a, b)):
-            return intrinsics.fold(numbers.OPERATORS[type(op)][0], a, b)
+            return functions.fold(numbers.OPERATORS[type(op)][0], a, b)
         if isinstance(op, ast.Eq | ast.NotEq) and isinstance(a, tuple) and isinstance(b, tuple):
             tests = [functools.partial(self._equal, x, y) for x, y in zip(a, b, strict=False)]
             same = self._short_circuit(True, [lambda: len(a) == len(b), *tests])
@@ -360,15 +361,15 @@ class Expressions:
         return self._not(self._not(self._comparison(ast.Eq(), a, b)))
 
     def _joinedstr(self, node: ast.JoinedStr) -> Any:
-        items = [item for part in node.values for item in intrinsics.text_of(self.evaluate(part))]
-        return "".join(items) if all(isinstance(item, str) for item in items) else intrinsics.Text(tuple(items))
+        items = [item for part in node.values for item in functions.text_of(self.evaluate(part))]
+        return "".join(items) if all(isinstance(item, str) for item in items) else functions.Text(tuple(items))
 
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         x = self.evaluate(node.value)
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
         if not isinstance(spec, str):
             raise Refusal("the format in an f-string must be constant")
-        return intrinsics.Text(tuple(intrinsics.text_of(x, chr(node.conversion) if node.conversion > 0 else "", spec)))
+        return functions.Text(tuple(functions.text_of(x, chr(node.conversion) if node.conversion > 0 else "", spec)))
 
     def _keywords(self, nodes: Sequence[ast.keyword]) -> dict[str, Any]:
         keywords: dict[str, Any] = {}
@@ -389,10 +390,10 @@ class Expressions:
         keywords = self._keywords(node.keywords)
         if isinstance(function, _Method) and not arguments and not keywords:
             return function.call()
-        if handler := intrinsics.find(function):
-            return intrinsics.call(self.builder, function, handler, arguments, keywords)
+        if handler := functions.find(function):
+            return functions.call(self.builder, function, handler, arguments, keywords)
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
-            return intrinsics.fold(functools.partial(function, *arguments, **keywords))
+            return functions.fold(functools.partial(function, *arguments, **keywords))
         if isinstance(function, FunctionType) and not f"{_home(function)}.".startswith(_HOST_ONLY):
             return self.inline(node, function, arguments, keywords)
         if hasattr(type(function), "compile_for"):

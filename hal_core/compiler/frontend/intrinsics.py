@@ -1,65 +1,46 @@
-"""The functions that the compiler knows: hal's own, Python's builtins, `math`, and NumPy's ufuncs and scalar types."""
+"""The functions of hal-core that mean something inside a kernel.
+
+Each is one entry: the signature and docstring that users see, around the code that adds it to the IR. That code is
+given the `Builder` first, and returns symbolic values of the annotated types.
+"""
+
+# mypy: warn-return-any=False
 
 from __future__ import annotations
 
-import ast
 import functools
-import inspect
 import math
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from hal_core import dtypes, language
-from hal_core.compiler import ir, ops
-from hal_core.compiler.frontend import library, memory, numbers, values
-from hal_core.compiler.frontend.builder import Builder, truth
-from hal_core.compiler.frontend.values import WEAK, Number, Refusal, View, category, convert, describe, need_kind
-from hal_core.compiler.ir import Value
+from hal_core.compiler import ir
+from hal_core.compiler.frontend import memory, numbers, values
+from hal_core.compiler.frontend.builder import Builder
+from hal_core.compiler.frontend.values import Number, Refusal, View, category, convert, need_kind
+from hal_core.compiler.ir import Value, Var, ops
+from hal_core.errors import HalError
 
-Handler = Callable[..., Any]
-HANDLERS: dict[Any, Handler] = {}
+P = ParamSpec("P")
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Text:
-    """An f-string with run-time numbers in it: strings, and (number, conversion, format)."""
-
-    items: tuple[Any, ...]
+LOWERINGS: dict[Any, Callable[..., Any]] = {}
+"""For each function that the compiler knows by identity: what it calls with the builder and the arguments."""
 
 
-def handles(*functions: Any) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(functions, handler))
-        return handler
+def intrinsic(lowering: Callable[Concatenate[Builder, P], T]) -> Callable[P, T]:
+    """Make the function that kernels call. Outside a kernel it raises."""
+    name = lowering.__name__
 
-    return register
+    def outside(*arguments: Any, **named: Any) -> Any:
+        raise HalError(f"hal.{name}() works only inside a kernel: decorate the function with @hal.kernel and launch it")
 
-
-def find(function: Any) -> Handler | None:
-    """The handler `(builder, *arguments)` of a function, if the compiler knows it."""
-    if isinstance(function, np.ufunc):
-        return functools.partial(_ufunc, function)
-    if isinstance(function, type) and issubclass(function, np.generic):
-        return functools.partial(_construct, function)
-    return HANDLERS.get(function) if getattr(type(function), "__hash__", None) else None
-
-
-def call(builder: Builder, function: Any, handler: Handler, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    try:
-        return handler(builder, *arguments, **keywords)
-    except TypeError:
-        try:
-            inspect.signature(handler).bind(builder, *arguments, **keywords)
-        except TypeError as error:
-            raise Refusal(f"{function.__name__}() in a kernel: {error}") from None
-        raise
-
-
-# Where an item is
+    functools.update_wrapper(outside, functools.partial(lowering, cast(Builder, None)), (), ())
+    outside.__name__ = outside.__qualname__ = name
+    outside.__doc__, LOWERINGS[outside] = lowering.__doc__, lowering
+    return outside
 
 
 def _per_axis(builder: Builder, name: str) -> tuple[Sequence[Value], Sequence[Value] | None]:
@@ -90,42 +71,7 @@ def _geometry(name: str, builder: Builder, axis: Any = None) -> Any:
     return ops.known(value) if name == "group_size" else Number(int, (value,))
 
 
-for _name in ("global_id", "local_id", "group_id", "global_size", "group_size", "num_groups"):
-    HANDLERS[getattr(language, _name)] = functools.partial(_geometry, _name)
-
-
-@handles(language.global_index)
-def _global_index(builder: Builder) -> Any:
-    return tuple(Number(int, (value,)) for value in builder.ids.position)
-
-
-@handles(language.valid)
-def _valid(builder: Builder) -> Any:
-    builder.uses_group = builder.padded = True
-    return Number(bool, (builder.ids.valid,))
-
-
-# Groups and memory
-
-
-@handles(language.shared)
-def _shared(builder: Builder, shape: Any, dtype: Any) -> Any:
-    builder.uses_group = builder.cooperative = True
-    return memory.allocate(builder, "shared", shape, dtype)
-
-
-@handles(language.private)
-def _private(builder: Builder, shape: Any, dtype: Any) -> Any:
-    return memory.allocate(builder, "private", shape, dtype)
-
-
-@handles(language.barrier)
-def _barrier(builder: Builder) -> None:
-    builder.uses_group = builder.cooperative = True
-    builder.emit("barrier", (), detail=builder.site()[0])
-
-
-def _group(name: str, builder: Builder, value: Any, *extra: Value) -> Any:
+def _collective(name: ir.CollectiveOperation, builder: Builder, value: Any, *extra: Value) -> Any:
     builder.uses_group = builder.cooperative = True
     kind = working = need_kind(value)
     if name in ("min", "max") and category(kind) == "c":
@@ -135,335 +81,193 @@ def _group(name: str, builder: Builder, value: Any, *extra: Value) -> Any:
         kind = working if name in ("sum", "scan") else kind
     elif values.machine_type(kind).bits < 32:
         working = np.float32 if category(kind) == "f" else np.int32
-    detail = (name, builder.site()[0])
-    parts = [builder.emit("group", (part, *extra), part.type, detail) for part in convert(value, working).parts]
+    site, given = builder.site()[0], convert(value, working).parts
+    parts = [builder.emit(ir.Collective(Var(part.type), name, (part, *extra), site)) for part in given]
     return convert(Number(working, tuple(parts)), kind)
 
 
-def _reduction(name: str, builder: Builder, value: Any) -> Any:
-    return _group(name, builder, value)
+@intrinsic
+def global_id(builder: Builder, axis: int | None = None) -> int:
+    """This item's place in the range: along `axis`, or counted through all axes with the last fastest."""
+    return _geometry("global_id", builder, axis)
 
 
-for _name in ("sum", "min", "max", "scan"):
-    HANDLERS[getattr(language, f"group_{_name}")] = functools.partial(_reduction, _name)
+@intrinsic
+def global_index(builder: Builder) -> tuple[int, ...]:
+    """This item's place along every axis, as a tuple that can index an array."""
+    return tuple(cast(int, Number(int, (value,))) for value in builder.ids.position)
 
 
-@handles(language.group_broadcast)
-def _broadcast(builder: Builder, value: Any, source: Any = 0) -> Any:
+@intrinsic
+def local_id(builder: Builder, axis: int | None = None) -> int:
+    """This item's place in its group."""
+    return _geometry("local_id", builder, axis)
+
+
+@intrinsic
+def group_id(builder: Builder, axis: int | None = None) -> int:
+    """This group's place among the groups."""
+    return _geometry("group_id", builder, axis)
+
+
+@intrinsic
+def global_size(builder: Builder, axis: int | None = None) -> int:
+    """The number of items in the range, without padding."""
+    return _geometry("global_size", builder, axis)
+
+
+@intrinsic
+def group_size(builder: Builder, axis: int | None = None) -> int:
+    """The number of items in a group. It is a compile-time constant."""
+    return _geometry("group_size", builder, axis)
+
+
+@intrinsic
+def num_groups(builder: Builder, axis: int | None = None) -> int:
+    """The number of groups."""
+    return _geometry("num_groups", builder, axis)
+
+
+@intrinsic
+def valid(builder: Builder) -> bool:
+    """False for the items that pad the last groups. They run only in a kernel that calls this."""
+    builder.uses_group = builder.padded = True
+    return cast(bool, Number(bool, (builder.ids.valid,)))
+
+
+@intrinsic
+def shared(builder: Builder, shape: int | tuple[int, ...], dtype: Any) -> Any:
+    """An uninitialised array that the items of a group share."""
+    builder.uses_group = builder.cooperative = True
+    return memory.allocate(builder, "shared", shape, dtype)
+
+
+@intrinsic
+def private(builder: Builder, shape: int | tuple[int, ...], dtype: Any) -> Any:
+    """An uninitialised array that belongs to this item."""
+    return memory.allocate(builder, "private", shape, dtype)
+
+
+@intrinsic
+def barrier(builder: Builder) -> None:
+    """Wait for every item of the group. What each wrote before is then visible to all of them."""
+    builder.uses_group = builder.cooperative = True
+    builder.body.append(ir.Barrier(builder.site()[0]))
+
+
+@intrinsic
+def group_sum(builder: Builder, value: Any) -> Any:
+    """The sum of `value` over the group. Like each group operation, every item calls it, and it is a barrier."""
+    return _collective("sum", builder, value)
+
+
+@intrinsic
+def group_min(builder: Builder, value: Any) -> Any:
+    """The least `value` in the group, or NaN if there is one."""
+    return _collective("min", builder, value)
+
+
+@intrinsic
+def group_max(builder: Builder, value: Any) -> Any:
+    """The greatest `value` in the group, or NaN if there is one."""
+    return _collective("max", builder, value)
+
+
+@intrinsic
+def group_scan(builder: Builder, value: Any) -> Any:
+    """The sum of `value` over this item and those before it in the group."""
+    return _collective("scan", builder, value)
+
+
+@intrinsic
+def group_broadcast(builder: Builder, value: Any, source: int = 0) -> Any:
+    """The `value` of the item whose `local_id()` is `source`."""
     size = ops.integer(math.prod(builder.group))
-    return _group("broadcast", builder, value, memory.position(builder, source, size, "the group"))
+    return _collective("broadcast", builder, value, memory.position(builder, source, size, "the group"))
 
 
-def _atomic(name: str, builder: Builder, array: Any, index: Any, value: Any) -> Any:
-    return memory.atomic(builder, name, array, index, value)
+@intrinsic
+def atomic_add(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """Add to `array[index]` in one step. Like each atomic, it returns the old value and orders no other access."""
+    return memory.atomic(builder, "add", array, index, value)
 
 
-for _name in ("add", "sub", "min", "max", "and", "or", "xor", "exchange"):
-    HANDLERS[getattr(language, f"atomic_{_name}")] = functools.partial(_atomic, _name)
+@intrinsic
+def atomic_sub(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """Subtract from `array[index]` in one step."""
+    return memory.atomic(builder, "sub", array, index, value)
 
 
-@handles(language.atomic_cas)
-def _compare_and_swap(builder: Builder, array: Any, index: Any, expected: Any, value: Any) -> Any:
+@intrinsic
+def atomic_min(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """Set `array[index]` to `np.minimum` of it and `value` in one step."""
+    return memory.atomic(builder, "min", array, index, value)
+
+
+@intrinsic
+def atomic_max(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """Set `array[index]` to `np.maximum` of it and `value` in one step."""
+    return memory.atomic(builder, "max", array, index, value)
+
+
+@intrinsic
+def atomic_and(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] &= value` in one step."""
+    return memory.atomic(builder, "and", array, index, value)
+
+
+@intrinsic
+def atomic_or(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] |= value` in one step."""
+    return memory.atomic(builder, "or", array, index, value)
+
+
+@intrinsic
+def atomic_xor(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] ^= value` in one step."""
+    return memory.atomic(builder, "xor", array, index, value)
+
+
+@intrinsic
+def atomic_exchange(builder: Builder, array: Any, index: Any, value: Any) -> Any:
+    """Replace `array[index]` in one step."""
+    return memory.atomic(builder, "exchange", array, index, value)
+
+
+@intrinsic
+def atomic_cas(builder: Builder, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Replace `array[index]` in one step if it has the same bits as `expected`."""
     return memory.atomic(builder, "cas", array, index, expected, value)
 
 
-# Numbers
-
-
-def _scalar_kind(dtype: Any) -> type:
-    try:
-        kind: type = dtypes.resolve(dtype).type
-    except TypeError as error:
-        raise Refusal(str(error)) from None
-    return kind
-
-
-def _construct(kind: type, builder: Builder, value: Any = 0, /) -> Any:
-    """A cast. Of a constant, it is a constant."""
-    kind = kind if kind in WEAK else _scalar_kind(kind)
-    if kind in (int, float) and isinstance(value, str):
-        return fold(kind, value)
-    if category(need_kind(value)) == "c" and category(kind) not in "cb":
-        raise Refusal(f"a complex number cannot become {kind.__name__}: take its .real or its abs()")
-    result = convert(value, kind, wrap=True)
-    known = [ops.known(part) for part in result.parts]
-    if not values.is_constant(value) or None in known:
-        return result
-    return int(value) if kind is int else kind(complex(*known) if len(known) == 2 else known[0])
-
-
-HANDLERS.update({kind: functools.partial(_construct, kind) for kind in (int, float)})
-
-
-def fold(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function on constants, now."""
-    try:
-        return values.quietly(function, *arguments)
-    except Exception as error:
-        raise Refusal(f"{type(error).__name__}: {error}") from None
-
-
-@handles(bool)
-def _bool(builder: Builder, value: Any = False, /) -> Any:
-    return Number(bool, (truth(value),)) if isinstance(value, Number | View) else bool(value)
-
-
-@handles(complex)
-def _complex(builder: Builder, real: Any = 0, imag: Any = None) -> Any:
-    if imag is None:
-        return _construct(complex, builder, real)
-    parts = [_construct(float, builder, part) for part in (real, imag)]
-    if values.is_constant(tuple(parts)):
-        return complex(*parts)
-    return Number(complex, tuple(convert(part, float).value for part in parts))
-
-
-def _ufunc(function: np.ufunc, builder: Builder, *operands: Any) -> Any:
-    name = function.__name__
-    if len(operands) != function.nin or function.signature or function.nout != 1:
-        raise Refusal(f"{name}() cannot be called like this in a kernel: ufuncs take numbers and give one number")
-    kind = values.result_kind(function, *map(need_kind, operands))
-    if values.is_constant(operands):
-        return fold(function, *operands)
-    if name == "ldexp" and need_kind(operands[0]) not in WEAK and need_kind(operands[1]) is int:
-        operands = (operands[0], builder.fit(operands[1], np.int32))
-    return numbers.apply(builder, name, kind, *operands)
-
-
-_WHOLE = ("floor", "ceil", "trunc", "gcd", "lcm")
-
-
-def _as_python(builder: Builder, x: Any, whole: bool) -> Any:
-    """An integer as a Python float, or if it stays `whole` as a Python int, which a uint64 may not fit."""
-    if category(need_kind(x)) not in "biu" or (whole and need_kind(x) is np.uint64):
-        return x
-    return _construct(int if whole else float, builder, x)
-
-
-def _math(name: str, like: np.ufunc, builder: Builder, *operands: Any) -> Any:
-    """A function of `math`: the ufunc, except that integers count as Python's numbers, which give a Python number."""
-    if len(operands) != like.nin:
-        raise Refusal(f"this function takes {like.nin} argument{'s' * (like.nin > 1)} in a kernel")
-    whole = [name in _WHOLE or (name == "ldexp" and k == 1) for k in range(len(operands))]
-    operands = tuple(map(functools.partial(_as_python, builder), operands, whole))
-    kinds = [need_kind(x) for x in operands]
-    kind = values.result_kind(like, *kinds)
-    if all(k in WEAK for k in kinds):
-        kind = {"b": bool, "f": float, "c": complex}.get(category(kind), int)
-    if values.is_constant(operands):
-        if name == like.__name__:
-            return kind(fold(like, *operands))
-        try:
-            return kind(getattr(math, name)(*operands))
-        except (ValueError, OverflowError):
-            pass
-    return numbers.apply(builder, name, kind, *operands)
-
-
-_SAME = "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc fabs copysign hypot fmod"
-_UFUNCS = {name: name for name in f"{_SAME} nextafter ldexp isnan isinf isfinite degrees radians gcd lcm".split()}
-_UFUNCS |= {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()} | {"pow": "power"}
-for _name, _like in _UFUNCS.items():
-    HANDLERS[getattr(math, _name)] = functools.partial(_math, _like, getattr(np, _like))
-for _name in ("erf", "erfc", "gamma", "lgamma"):
-    HANDLERS[getattr(math, _name)] = functools.partial(_math, _name, np.cbrt)
-
-
-@handles(math.log)
-def _log(builder: Builder, x: Any, base: Any = None, /) -> Any:
-    result = _math("log", np.log, builder, x)
-    return result if base is None else numbers.operate(builder, ast.Div, result, _log(builder, base))
-
-
-@handles(language.fma, getattr(math, "fma", language.fma))
-def _fma(builder: Builder, a: Any, b: Any, c: Any) -> Any:
+@intrinsic
+def fma(builder: Builder, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` for real floats, rounded once in every math mode. 16-bit floats are computed in float32."""
     kind = functools.reduce(values.promote, map(need_kind, (a, b, c)))
     if category(kind) != "f":
         raise Refusal(f"fma works on real floats, not on {kind.__name__}: write a * b + c")
     return numbers.apply(builder, "fma", kind, a, b, c)
 
 
-@handles(language.bitcast)
-def _bitcast(builder: Builder, value: Any, dtype: Any) -> Any:
-    source, kind = need_kind(value), _scalar_kind(dtype)
-    if values.dtype_of(source).itemsize != values.dtype_of(kind).itemsize or {category(source), category(kind)} & {
-        *"bc"
-    }:
-        raise Refusal(
-            f"bitcast needs two integer or float types of one size, not {source.__name__} and {kind.__name__}"
-        )
+@intrinsic
+def bitcast(builder: Builder, value: Any, dtype: Any) -> Any:
+    """The bits of `value` read as another dtype of the same size."""
+    source, kind = need_kind(value), values.scalar_kind(dtype)
+    one_size = values.dtype_of(source).itemsize == values.dtype_of(kind).itemsize
+    if not one_size or category(source) in "bc" or category(kind) in "bc":
+        names = f"{source.__name__} and {kind.__name__}"
+        raise Refusal(f"bitcast needs two integer or float types of one size, not {names}")
     return Number(kind, (ops.make("bitcast", convert(value, source).value, to=values.machine_type(kind)),))
 
 
-@handles(abs)
-def _abs(builder: Builder, x: Any, /) -> Any:
-    if values.is_constant(x):
-        return fold(abs, x)
-    return numbers.apply(builder, "absolute", values.result_kind(abs, need_kind(x)), x)
-
-
-@handles(pow)
-def _pow(builder: Builder, base: Any, exp: Any) -> Any:
-    return numbers.operate(builder, ast.Pow, base, exp)
-
-
-@handles(divmod)
-def _divmod(builder: Builder, a: Any, b: Any, /) -> Any:
-    return numbers.operate(builder, ast.FloorDiv, a, b), numbers.operate(builder, ast.Mod, a, b)
-
-
-@handles(round)
-def _round(builder: Builder, number: Any, ndigits: Any = None) -> Any:
-    kind = need_kind(number)
-    if values.is_constant((number, ndigits)):
-        return fold(round, number, ndigits)
-    if category(kind) == "c" or not isinstance(ndigits, int | None) or (ndigits and category(kind) != "f"):
-        raise Refusal("round() in a kernel takes a real number, and for a float a constant number of digits")
-    if category(kind) != "f":
-        return convert(number, int) if ndigits is None else number
-    if ndigits is None:
-        return convert(numbers.apply(builder, "rint", kind, number), int)
-    if kind is float:
-        if abs(ndigits) > 22:  # No higher power of ten is a float.
-            raise Refusal(f"a kernel rounds a Python float to at most 22 digits, not {ndigits}: round an np.float64")
-        return builder.inline(library.round_digits, number, 10.0 ** abs(ndigits), ndigits < 0)
-    there, back = ("multiply", "divide") if ndigits >= 0 else ("divide", "multiply")
-    scale = 10.0 ** min(abs(ndigits), 308)
-    whole = numbers.apply(builder, "rint", kind, numbers.apply(builder, there, kind, number, scale))
-    return numbers.apply(builder, back, kind, whole, scale)
-
-
-def _extreme(comparison: type, builder: Builder, first: Any, /, *others: Any) -> Any:
-    """Python's `min` and `max`, which keep the earlier value unless a later one beats it."""
-    items = (first, *others) if others else first
-    if not isinstance(items, tuple) or not items:
-        raise Refusal("min() and max() in a kernel take several numbers or a tuple of them: loop over an array")
-    if not values.is_constant(items):
-        kind = values.common_kinds(*map(need_kind, items))
-        ints = tuple(item for item in items if need_kind(item) is int)
-        if ints and category(kind) in "iu" and kind is not int:
-            typed = tuple(convert(item, kind) for item in items if need_kind(item) is not int)
-            return _extreme_with_int(comparison, builder, *[_extreme(comparison, builder, x) for x in (typed, ints)])
-        if len(items) > 2:
-            items = tuple(convert(item, kind) for item in items)
-    best = items[0]
-    for item in items[1:]:
-        better = numbers.operate(builder, comparison, item, best)
-        if isinstance(better, Number):
-            best, item = builder.pin((best, item))
-            better = numbers.operate(builder, comparison, item, best)
-            best = values.unify(item, best, functools.partial(ops.select, truth(better)))
-        elif better:
-            best = item
-    return best
-
-
-def _extreme_with_int(comparison: type, builder: Builder, typed: Any, whole: Any) -> Any:
-    """Of a NumPy integer and a Python int. If the int lies past the dtype's range, it either never wins or always."""
-    kind = need_kind(typed)
-    low, high = values.machine_type(kind).range
-    if isinstance(whole, Number):
-        within = ops.make("min", whole.value, ops.integer(min(high, ir.I64.range[1])))
-        within = within if comparison is ast.Lt else ops.make("max", whole.value, ops.integer(low))
-        builder.check_range(Number(int, (within,)), kind)
-    else:
-        builder.check_range(min(whole, high) if comparison is ast.Lt else max(whole, low), kind)
-    wins = truth(numbers.operate(builder, comparison, whole, typed))
-    return values.unify(convert(whole, kind, wrap=True), typed, functools.partial(ops.select, wins))
-
-
-HANDLERS[min], HANDLERS[max] = functools.partial(_extreme, ast.Lt), functools.partial(_extreme, ast.Gt)
-
-
-@handles(np.clip)
-def _clip(builder: Builder, a: Any, low: Any, high: Any, /) -> Any:
-    bounds = [need_kind(bound) for bound in (low, high) if bound is not None]
-    kind = values.common_kinds(values.dtype_of(need_kind(a)).type, *bounds)
-    a = _construct(kind, builder, a)
-    if category(kind) not in "iu":
-        a = a if low is None else _ufunc(np.maximum, builder, a, low)
-        return a if high is None else _ufunc(np.minimum, builder, a, high)
-    if values.kind_of(low) is int and high is not None:  # The upper bound wins, so the lower need not fit past it.
-        low = _extreme(ast.Lt, builder, low, high if need_kind(high) is int else values.machine_type(kind).range[1])
-    a = a if low is None else _extreme(ast.Gt, builder, convert(a, kind), low)
-    return a if high is None else _extreme(ast.Lt, builder, convert(a, kind), high)
-
-
-def _operator(node: type, builder: Builder, *operands: Any) -> Any:
-    return numbers.operate(builder, node, *operands)
-
-
-HANDLERS.update({function: functools.partial(_operator, node) for node, (function, _) in numbers.OPERATORS.items()})
-HANDLERS[operator.abs] = _abs
-
-
-# Everything else
-
-
-@handles(len)
-def _len(builder: Builder, x: Any, /) -> Any:
-    if isinstance(x, View) and x.shape:
-        return values.weak_int(x.shape[0])
-    if not isinstance(x, tuple | str):
-        raise Refusal(f"{describe(x)} has no len()")
-    return len(x)
-
-
-@handles(type)
-def _type(builder: Builder, x: Any, /) -> Any:
-    return need_kind(x)
-
-
-@handles(range)
-def _range(builder: Builder, *bounds: Any) -> Any:
-    raise Refusal("range() works only in `for name in range(...)`")
-
-
-def _of_dtype(function: Callable[..., Any], builder: Builder, *arguments: Any) -> Any:
-    return fold(function, *[values.dtype_of(x.kind) if isinstance(x, Number) else x for x in arguments])
-
-
-HANDLERS.update({f: functools.partial(_of_dtype, f) for f in (np.dtype, np.finfo, np.iinfo, np.issubdtype)})
-
-
-def text_of(x: Any, conversion: str = "", spec: str = "") -> list[Any]:
-    """`x` as the items of a message."""
-    if isinstance(x, Text) and not conversion and not spec:
-        return list(x.items)
-    if isinstance(x, Number):
-        fold(format, repr(x.kind(1)) if conversion else x.kind(1), spec)
-        return [(x, conversion, spec)]
-    if isinstance(x, tuple) and not values.is_constant(x) and not spec:
-        items = [item for element in x for item in (", ", *text_of(element, "r"))][1:]
-        return ["(", *items, ",)" if len(x) == 1 else ")"]
-    if not values.is_constant(x) or isinstance(x, Text):
-        raise Refusal(f"a kernel can print numbers, strings and tuples, not {describe(x)}")
-    return [fold(format, {"r": repr, "s": str, "a": ascii}[conversion](x) if conversion else x, spec)]
-
-
-@handles(print)
-def _print(builder: Builder, *items: Any, sep: Any = " ", end: Any = "\n", flush: Any = False) -> None:
-    if not isinstance(sep, str) or not isinstance(end, str):
-        raise Refusal("the sep and end of print() in a kernel must be constant strings")
-    message = [piece for x in items for piece in (sep, *text_of(x, "" if isinstance(x, Text) else "s"))][1:]
-    site, words = builder.site([*message, end])
-    builder.emit("print", words, detail=site)
-
-
-@handles(breakpoint)
-def _breakpoint(builder: Builder) -> None:
-    """It stops only where the source itself is run."""
-
-
-def shuffle(value: Any, lane: int) -> Any:
+@intrinsic
+def shuffle(builder: Builder, value: Any, lane: int) -> Any:
     """For our own GPU code: the uint32 `value` of `lane`, modulo the wave's width. Every lane must call it."""
-    raise NotImplementedError
-
-
-@handles(shuffle)
-def _shuffle(builder: Builder, value: Any, lane: Any) -> Any:
     operands = (convert(value, np.uint32).value, convert(lane, np.int32).value)
-    return Number(np.uint32, (builder.emit("shuffle", operands, ir.U32),))
+    return Number(np.uint32, (builder.emit(ir.Shuffle(Var(ir.U32), *operands)),))
+
+
+# These two are plain functions as well, so `ref` needs no meaning for them.
 
 
 def aligned(array: Any) -> Any:
@@ -471,14 +275,13 @@ def aligned(array: Any) -> Any:
     return array
 
 
-@handles(aligned)
-def _aligned(builder: Builder, array: View) -> View:
-    return replace(array, pointer=ops.make("aligned", array.pointer))
-
-
 def is_a(value: Any, kind: type) -> bool:
     """For our own kernel functions: whether `value` is a `kind` of tuple. It is a compile-time constant."""
     return isinstance(value, kind)
 
 
-HANDLERS[is_a] = lambda builder, value, kind: is_a(value, kind)
+def _aligned(builder: Builder, array: View) -> View:
+    return replace(array, pointer=ops.make("aligned", array.pointer))
+
+
+LOWERINGS.update({aligned: _aligned, is_a: lambda builder, value, kind: is_a(value, kind)})

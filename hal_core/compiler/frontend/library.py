@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.language import bitcast, fma
+from hal_core.compiler.frontend.intrinsics import bitcast, fma
 
 __hal_library__ = True
 

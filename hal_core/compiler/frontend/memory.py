@@ -6,13 +6,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from hal_core import dtypes
-from hal_core.arrays import layout
-from hal_core.compiler import ir, ops
+from hal_core import dtypes, layout
+from hal_core.compiler import ir
 from hal_core.compiler.frontend import values
 from hal_core.compiler.frontend.builder import Builder
 from hal_core.compiler.frontend.values import Number, Refusal, View, category, convert, describe
-from hal_core.compiler.ir import Value, Var
+from hal_core.compiler.ir import Value, Var, ops
 from hal_core.dtypes import DType
 
 
@@ -116,17 +115,17 @@ def _written(builder: Builder, element: View, x: Any, casts: bool = False) -> li
 
 def load(builder: Builder, element: View) -> Number:
     type = stored_type(element.dtype)
-    return _read(element, [builder.emit("load", (element.pointer, offset), type) for offset in _offsets(element)])
+    return _read(element, [builder.emit(ir.Load(Var(type), element.pointer, offset)) for offset in _offsets(element)])
 
 
 def store(builder: Builder, element: View, x: Any, casts: bool) -> None:
     if element.shape:
         raise Refusal(f"this selects {describe(element)}, and a kernel assigns one element at a time: write a loop")
     for offset, part in zip(_offsets(element), _written(builder, element, x, casts), strict=True):
-        builder.emit("store", (element.pointer, offset, part))
+        builder.body.append(ir.Store(element.pointer, offset, part))
 
 
-def atomic(builder: Builder, name: str, array: Any, index: Any, *operands: Any) -> Number:
+def atomic(builder: Builder, name: ir.AtomicOperation, array: Any, index: Any, *operands: Any) -> Number:
     if not isinstance(array, View) or array.pointer.type.space == "private":
         raise Refusal(f"atomic_{name} takes a global or shared array and an index, not {describe(array)}")
     element, _ = subscript(builder, array, index)
@@ -137,7 +136,7 @@ def atomic(builder: Builder, name: str, array: Any, index: Any, *operands: Any) 
         raise Refusal(f"atomic_{name} does not work on {array.dtype}")
     columns = zip(_offsets(element), *[_written(builder, element, x) for x in operands], strict=True)
     type = stored_type(element.dtype)
-    return _read(element, [builder.emit("atomic", (element.pointer, *column), type, name) for column in columns])
+    return _read(element, [builder.emit(ir.Atomic(Var(type), name, element.pointer, *column)) for column in columns])
 
 
 def table(items: tuple[Any, ...]) -> tuple[ir.Table, type] | None:

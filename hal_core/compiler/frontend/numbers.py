@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.frontend import library, values
+from hal_core.compiler import ir
+from hal_core.compiler.frontend import values
 from hal_core.compiler.frontend.builder import Builder, truth
 from hal_core.compiler.frontend.values import WEAK, Number, Refusal, category, convert, machine_type
-from hal_core.compiler.ir import Value
+from hal_core.compiler.ir import Value, ops
 
 OPERATORS: dict[type, tuple[Callable[..., Any], str]] = {
     ast.Add: (operator.add, "add"),
@@ -110,7 +110,7 @@ def apply(builder: Builder, name: str, kind: type, *operands: Any) -> Number:
         return Number(kind, (_compare(builder, name, *operands),))
     if name in _LOGICAL:
         return Number(kind, (ops.make(_LOGICAL[name], *map(truth, operands)),))
-    if _working(kind) is not kind and (half := getattr(library, f"{name}_half", None)):
+    if _working(kind) is not kind and (half := getattr(builder.library, f"{name}_half", None)):
         return convert(builder.inline(half, *[convert(x, kind) for x in operands]), kind)
     if name in _OWN_KIND:
         first = values.need_kind(operands[0]) if name != "ldexp" else kind
@@ -146,7 +146,7 @@ def _compute(builder: Builder, name: str, numbers: list[Any]) -> Any:
             builder.check(ops.le(ops.ZERO, b), ValueError, "negative shift count")
         return Number(kind, (_shift(name, a, b),))
     group = {"f": "float", "c": "complex"}.get(family, "integer")
-    function = getattr(library, f"{name}_{group}", None) or getattr(library, f"{name}_any", None)
+    function = getattr(builder.library, f"{name}_{group}", None) or getattr(builder.library, f"{name}_any", None)
     if function is None:
         raise Refusal(f"{name} of {group} numbers is not part of the kernel language")
     return builder.inline(function, *numbers)
@@ -162,7 +162,7 @@ def _small_power(builder: Builder, base: Number, exponent: Number) -> Any:
         for _ in range(int(count) - 1):
             result = apply(builder, "multiply", base.kind, result, base)
         return result
-    return builder.inline(library.root, base) if count == 0.5 and family == "f" else None
+    return builder.inline(builder.library.root, base) if count == 0.5 and family == "f" else None
 
 
 def _shift(name: str, a: Value, count: Value) -> Value:
@@ -183,7 +183,7 @@ def _compare(builder: Builder, name: str, a: Any, b: Any) -> Value:
     kind = values.promote(first, second)
     x, y = (convert(convert(number, kind), _working(kind)) for number in (a, b))
     if category(kind) == "c":
-        return truth(builder.inline(getattr(library, f"{name}_complex"), x, y))
+        return truth(builder.inline(getattr(builder.library, f"{name}_complex"), x, y))
     return ops.make(_COMPARISONS[name], x.value, y.value)
 
 

@@ -17,17 +17,17 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.branch import Branch
-from hal_core.compiler.frontend import intrinsics, memory, source, values
+from hal_core.compiler import ir
+from hal_core.compiler.frontend import functions, library, memory, source, values
 from hal_core.compiler.frontend.builder import Builder, truth
 from hal_core.compiler.frontend.cases import DEEPEST, Chain, trace_chain
 from hal_core.compiler.frontend.expressions import Expressions, NeedsFlag, unsupported
 from hal_core.compiler.frontend.liveness import Names, elif_chain, liveness
 from hal_core.compiler.frontend.mangling import mangled
 from hal_core.compiler.frontend.values import Keywords, Maybe, Number, Refusal, Unusable, View, describe
-from hal_core.compiler.ir import Block, Stmt, Value, Var
-from hal_core.compiler.program import Inlined
+from hal_core.compiler.ir import Block, Stmt, Value, Var, ops
+from hal_core.compiler.ir.branch import Branch
+from hal_core.compiler.program import Ids, Inlined
 
 LIVE = "$live"  # No jump has been taken.
 RETURNED, RESULT = "$returned", "$result"
@@ -80,7 +80,11 @@ class _MixedResults(Exception):
     """A function returns several kinds, so it must be traced again with each `return` given their common one."""
 
 
-def inline(builder: Builder, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def new_builder(ids: Ids, group: tuple[int, ...], checked: bool) -> Builder:
+    return Builder(ids, group, checked, _inline, library)
+
+
+def _inline(builder: Builder, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     return trace_call(builder, function, arguments, keywords)[0]
 
 
@@ -102,7 +106,7 @@ def trace_call(
     place, start = builder.place, len(builder.body)
     builder.frames.append(function)
     while True:
-        tracer = Statements(builder, Inlined(function, tree, defaults), lines, library, lessons)
+        tracer = Statements(builder, Inlined(function, tree, lines, defaults), lines, library, lessons)
         depth = len(builder.frames)
         try:
             result = tracer.run(given)
@@ -264,7 +268,7 @@ class Statements(Expressions):
 
     def bind(self, target: ast.expr, x: Any) -> None:
         if isinstance(target, ast.Name):
-            if isinstance(x, intrinsics.Text):
+            if isinstance(x, functions.Text):
                 raise Refusal("an f-string with run-time numbers can only go straight into print() or assert")
             if isinstance(x, Keywords):
                 raise Refusal("a kernel can only pass **keywords on: name the parameters")
@@ -315,7 +319,7 @@ class Statements(Expressions):
 
     def _assert_statement(self, node: ast.Assert) -> None:
         def fail() -> None:
-            text = intrinsics.text_of(self.evaluate(node.msg)) if node.msg else ["assertion failed"]
+            text = functions.text_of(self.evaluate(node.msg)) if node.msg else ["assertion failed"]
             self.builder.check(ops.FALSE, AssertionError, *text)
 
         with self.builder.into(self.builder.body if self.builder.checked else []):
@@ -489,7 +493,7 @@ class Statements(Expressions):
             nexts += values.leaves(end.get(NEXT + name, head))
         block = Block(tuple(body), (end[AGAIN].value, *nexts), (index, *_variables(params)))
         finals = _variables([leaf for x in results.values() for leaf in values.leaves(x)])
-        self.builder.body.append(Stmt("loop", (*bounds, *firsts), tuple(finals), (block,)))
+        self.builder.body.append(ir.Loop(*bounds, block, firsts, finals))
         self.env = before | {name: Unusable() for name in loop.names if name[0] != "$"} | results
         if bounds[1] is ops.FOREVER and not loop.breaks:
             self.jump(ops.FALSE, {})

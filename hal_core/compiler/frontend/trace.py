@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from hal_core.arrays.layout import MAX_SIZE, SMALL
-from hal_core.compiler import ir, ops
+from hal_core.compiler import ir
 from hal_core.compiler.frontend import memory, source, statements, values
 from hal_core.compiler.frontend.builder import Builder
 from hal_core.compiler.frontend.values import Number, Refusal, View
-from hal_core.compiler.ir import Block, Var
-from hal_core.compiler.passes.dependence import dependents, pointer_origins
+from hal_core.compiler.ir import Block, Id, IdKind, Var, ops
+from hal_core.compiler.ir.dependence import dependents, pointer_origins
 from hal_core.compiler.program import PADDING, ArrayParam, Ids, Program, ScalarParam
 from hal_core.dtypes import DType
 from hal_core.errors import CompileError
+from hal_core.layout import MAX_SIZE, SMALL
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def trace(
     `group` has one extent for each axis of the range. If it is not `fixed` and the kernel cannot see it, it is dropped.
     A `small` range has at most `SMALL` items.
     """
-    builder = Builder(_ids(group, SMALL if small else MAX_SIZE), group, checked, statements.inline)
+    builder = statements.new_builder(_ids(group, SMALL if small else MAX_SIZE), group, checked)
     builder.entry = True
     params: list[ArrayParam | ScalarParam] = []
     code = function.__code__
@@ -108,7 +108,7 @@ def trace(
 
 def result_dtypes(function: FunctionType, kinds: Sequence[type]) -> tuple[DType | tuple[DType, ...], list[Lookup]]:
     """The dtype, or the tuple of them, that a function returns for numbers of the given types."""
-    builder = Builder(_ids((1,), SMALL), (1,), False, statements.inline)
+    builder = statements.new_builder(_ids((1,), SMALL), (1,), checked=False)
     with _refusals_located(builder, function):
         known = [values.need_kind(kind(0)) for kind in kinds]
         result = builder.inline(function, *[_declare(ScalarArgument("", kind), []) for kind in known])
@@ -139,12 +139,15 @@ def _refusals_located(builder: Builder, function: FunctionType) -> Iterator[None
 
 
 def _ids(group: tuple[int, ...], most: int) -> Ids:
+    def along_axes(kind: IdKind, bounds: Iterable[tuple[int, int]]) -> tuple[Id, ...]:
+        return tuple(Id(kind, axis, each, name=kind.name.lower()) for axis, each in enumerate(bounds))
+
     return Ids(
-        position=tuple(Var(ir.I64, "position", (0, most + PADDING)) for _ in group),
-        local=tuple(Var(ir.I64, "local", (0, extent - 1)) for extent in group),
-        group=tuple(Var(ir.I64, "group", (0, most // extent)) for extent in group),
-        extent=tuple(Var(ir.I64, "extent", (1, most)) for _ in group),
-        valid=Var(ir.BOOL, "valid"),
+        position=along_axes(IdKind.POSITION, [(0, most + PADDING)] * len(group)),
+        local=along_axes(IdKind.LOCAL, [(0, extent - 1) for extent in group]),
+        group=along_axes(IdKind.GROUP, [(0, most // extent) for extent in group]),
+        extent=along_axes(IdKind.EXTENT, [(1, most)] * len(group)),
+        valid=Id(IdKind.VALID, 0, (0, 1), name="valid"),
     )
 
 
@@ -180,13 +183,11 @@ def _declare(argument: ArrayArgument | ScalarArgument, params: list[ArrayParam |
 
 def _with_accesses(params: list[ArrayParam | ScalarParam], body: Block) -> tuple[ArrayParam | ScalarParam, ...]:
     origins = pointer_origins(body)
-    touched: dict[str, set[Var]] = {"store": set(), "atomic": set()}
-    for stmt in ir.walk(body.body):
-        if stmt.op in touched:
-            touched[stmt.op] |= origins(stmt.operands[0])
-    written = touched["store"] | touched["atomic"]
+    writes = [stmt for stmt in ir.walk(body.body) if isinstance(stmt, ir.Store | ir.Atomic)]
+    written = {pointer for stmt in writes for pointer in origins(stmt.pointer)}
+    atomic = {pointer for stmt in writes if isinstance(stmt, ir.Atomic) for pointer in origins(stmt.pointer)}
     return tuple(
-        dataclasses.replace(param, written=param.pointer in written, atomic=param.pointer in touched["atomic"])
+        dataclasses.replace(param, written=param.pointer in written, atomic=param.pointer in atomic)
         if isinstance(param, ArrayParam)
         else param
         for param in params
@@ -195,15 +196,15 @@ def _with_accesses(params: list[ArrayParam | ScalarParam], body: Block) -> tuple
 
 def _refuse_padding_that_leaves(name: str, block: Block, tainted: set[Var], guarded: bool = False) -> None:
     for stmt in block.body:
-        if guarded and stmt.op in ("barrier", "group"):
-            site = stmt.detail if stmt.op == "barrier" else stmt.detail[1]
+        if guarded and isinstance(stmt, ir.Barrier | ir.Collective):
+            site = stmt.site
             message = (
                 f"in kernel {name}: whether an item gets here depends on hal.valid(), but padding items must reach "
                 "every barrier and group operation: guard the loads and stores instead of returning"
             )
             raise CompileError(message, site.file, site.line, site.source)
         if stmt.blocks:
-            deciding = stmt.operands[:1] if stmt.op == "if" else (*stmt.operands[:2], stmt.blocks[0].yields[0])
+            deciding = stmt.control if isinstance(stmt, ir.Loop) else stmt.operands
             for inner in stmt.blocks:
                 _refuse_padding_that_leaves(
                     name, inner, tainted, guarded or not tainted.isdisjoint(ir.free_of(deciding))

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.compiler import ir, ops
-from hal_core.compiler.ir import Value
+from hal_core.compiler import ir
+from hal_core.compiler.ir import Value, ops
 from hal_core.dtypes import DType
 
 WEAK: dict[type, str] = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
@@ -103,6 +103,15 @@ def kind_of(x: Any) -> type | None:
     if isinstance(x, np.generic):
         return dtypes.resolve(x.dtype).type if x.dtype.name in dtypes.NAMES else None
     return next((kind for kind in WEAK if isinstance(x, kind)), None)
+
+
+def scalar_kind(dtype: Any) -> type:
+    """The kind that a dtype names."""
+    try:
+        kind: type = dtypes.resolve(dtype).type
+    except TypeError as error:
+        raise Refusal(str(error)) from None
+    return kind
 
 
 def kinds_of(x: Any) -> Any:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Set
 from dataclasses import dataclass
 
-from hal_core.compiler import ops
-from hal_core.compiler.ir import I64, Op, Value, Var
+from hal_core.compiler.ir import I64, Op, Value, Var, ops
 
 _NEAR = 1 << 20
 _SMALL = 1 << 60

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.compiler import ir, ops
+from hal_core.compiler import ir
 from hal_core.compiler.frontend import statements, values
-from hal_core.compiler.frontend.builder import Builder
-from hal_core.compiler.ir import Block, Op, Stmt, Value
+from hal_core.compiler.ir import Barrier, Block, Collective, Let, Loop, Op, Value, Var, ops
 from hal_core.compiler.program import Program
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -22,9 +20,12 @@ _COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 """Where there is no function for one of these, "group_reduce" is called with its ufunc as well."""
 
 
-def expand(program: Program, functions: Functions) -> Program:
-    """Inline `functions` wherever they apply. They run unchecked, and are not expanded in turn."""
-    builder = Builder(program.ids, program.group or (1,) * program.rank, False, statements.inline)
+def expand(program: Program, functions: Functions) -> tuple[Block, dict[Var, int]]:
+    """Inline `functions` wherever they apply. They run unchecked, and are not expanded in turn.
+
+    Returns the new body, and all the arrays that it needs.
+    """
+    builder = statements.new_builder(program.ids, program.group or (1,) * program.rank, checked=False)
 
     def call(function: Callable[..., Any], operands: tuple[Value, ...], type: ir.Type, *more: Any) -> Value:
         numbers = [values.Number(dtypes.named(x.type.name).type, (x,)) for x in operands]
@@ -50,19 +51,19 @@ def expand(program: Program, functions: Functions) -> Program:
         with builder.into([]) as body:
             for stmt in old.body:
                 operands = rewrite(stmt.operands)
-                if stmt.op == "group":
-                    name = stmt.detail[0]
+                if isinstance(stmt, Collective):
+                    name = stmt.operation
                     own = functions.get(f"group_{name}")
                     function, more = (own, []) if own else (functions["group_reduce"], [_COMBINE[name]])
                     result = call(function, operands, stmt.results[0].type, *more)
-                    body.append(Stmt("let", (result,), stmt.results))
+                    body.append(Let(stmt.results[0], result))
                     if repeated:  # All must have read its shared memory before any writes that again.
-                        body.append(Stmt("barrier", detail=stmt.detail[1]))
+                        body.append(Barrier(stmt.site))
                 else:
-                    blocks = tuple(block(inner, repeated or stmt.op == "loop") for inner in stmt.blocks)
-                    body.append(replace(stmt, operands=operands, blocks=blocks))
+                    blocks = tuple(block(inner, repeated or isinstance(stmt, Loop)) for inner in stmt.blocks)
+                    body.append(stmt.replace(operands, blocks=blocks))
             yields = rewrite(old.yields)
         return Block(tuple(body), yields, old.params)
 
     body = block(program.body, False)
-    return replace(program, body=body, arrays=program.arrays | builder.arrays)
+    return body, program.arrays | builder.arrays

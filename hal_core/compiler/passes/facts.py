@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from hal_core.compiler import ops
-from hal_core.compiler.ir import BOOL, Const, Op, Value
+from hal_core.compiler.ir import BOOL, Const, Op, Value, ops
 
 Linear = tuple[dict[Value, int], int]
 """A sum of multiples of values, and a constant, in unbounded integers."""

@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from hal_core.compiler import ir
-from hal_core.compiler.ir import Block, Stmt, Value, Var
+from hal_core.compiler.ir import Block, Effect, Loop, Stmt, Value, Var
 
 T = TypeVar("T")
 
-_PURE = frozenset({"let", "load", "if", "loop", "reduce"})
+_PURE = frozenset({Effect.READS, Effect.LOOPS, Effect.COMBINES})
 
 
 def _control(stmt: Stmt) -> tuple[Value, ...]:
     """What a statement needs if it is kept at all."""
-    return (*stmt.operands[:2], stmt.blocks[0].yields[0]) if stmt.op == "loop" else stmt.operands
+    return stmt.control if isinstance(stmt, Loop) else stmt.operands
 
 
 def prune(block: Block) -> Block:
     inputs: dict[Var, tuple[Value, ...]] = {}
     pending = list(ir.free_of(block.yields))
     for stmt in ir.walk(block.body):
-        if not stmt.contains <= _PURE:
+        if not stmt.effects <= _PURE:
             pending += ir.free_of(_control(stmt))
         for k, result in enumerate(stmt.results):
-            if stmt.op == "loop":
-                (inner,) = stmt.blocks
+            if isinstance(stmt, Loop):
+                inner = stmt.block
                 inputs[result] = (inner.params[k + 1],)
                 inputs[inner.params[k + 1]] = (*_control(stmt), stmt.operands[k + 2], inner.yields[k + 1])
             else:
@@ -42,9 +42,9 @@ def prune(block: Block) -> Block:
 def _sweep(block: Block, live: set[Var]) -> tuple[Stmt, ...]:
     body = []
     for stmt in block.body:
-        loop = stmt.op == "loop"
+        loop = isinstance(stmt, Loop)
         wanted = [var in live for var in (stmt.blocks[0].params[1:] if loop else stmt.results)]
-        if stmt.contains <= _PURE and not any(wanted):
+        if stmt.effects <= _PURE and not any(wanted):
             continue
         if stmt.blocks:
             blocks = tuple(
@@ -52,7 +52,7 @@ def _sweep(block: Block, live: set[Var]) -> tuple[Stmt, ...]:
                 for inner in stmt.blocks
             )
             operands = _kept(stmt.operands, wanted) if loop else stmt.operands
-            stmt = Stmt(stmt.op, operands, _kept(stmt.results, wanted), blocks, stmt.detail)
+            stmt = stmt.replace(operands, _kept(stmt.results, wanted), blocks)
         body.append(stmt)
     return tuple(body)
 

@@ -4,15 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.branch import LARGEST_LOOSE, Branch
-from hal_core.compiler.ir import Block, Const, Op, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.ir import (
+    Atomic,
+    Barrier,
+    Block,
+    Check,
+    Collective,
+    Const,
+    If,
+    Let,
+    Loop,
+    LoopMode,
+    Op,
+    Print,
+    Stmt,
+    Value,
+    Var,
+    ops,
+)
+from hal_core.compiler.ir.branch import LARGEST_LOOSE, Branch
 from hal_core.compiler.passes.facts import Facts
 
 _COUNTER = ops.integer((1 << 30) - 1)
 _UNROLL_TRIPS = 32
 _UNROLL_WEIGHT = 240
-_WEIGHTS = {"barrier": 16, "group": 60, "print": 60, "atomic": 8, "loop": _UNROLL_WEIGHT}
+_WEIGHTS = {Barrier: 16, Collective: 60, Print: 60, Atomic: 8, Loop: _UNROLL_WEIGHT}
 
 
 def simplify(block: Block, replacements: Mapping[Value, Value] | None = None, unroll: bool = True) -> Block:
@@ -62,31 +79,31 @@ class _Rewriter:
     def block(self, block: Block, out: list[Stmt]) -> list[Value]:
         for stmt in block.body:
             operands = self.values(stmt.operands)
-            if stmt.op == "if":
+            if isinstance(stmt, If):
                 self._branch(stmt, operands[0], out)
-            elif stmt.op == "loop":
+            elif isinstance(stmt, Loop):
                 self._loop(stmt, operands, out)
-            elif stmt.op == "let":
+            elif isinstance(stmt, Let):
                 self.renamed[stmt.results[0]] = self._pin(operands[0], stmt.results[0].name, out)
-            elif stmt.op == "check":
+            elif isinstance(stmt, Check):
                 self._check(stmt, operands, out)
             else:
-                out.append(Stmt(stmt.op, tuple(operands), tuple(map(self.fresh, stmt.results)), (), stmt.detail))
+                out.append(stmt.replace(operands, map(self.fresh, stmt.results)))
         return self.values(block.yields)
 
     def _pin(self, value: Value, name: str, out: list[Stmt], loose: int = LARGEST_LOOSE // 4) -> Value:
         if not isinstance(value, Op) or (value.type.kind != "f" and value.size <= loose):
             return value
         var = Var(value.type, name, (value.low, value.high))
-        out.append(Stmt("let", (value,), (var,)))
+        out.append(Let(var, value))
         return var
 
-    def _check(self, stmt: Stmt, operands: Sequence[Value], out: list[Stmt]) -> None:
+    def _check(self, stmt: Check, operands: Sequence[Value], out: list[Stmt]) -> None:
         if operands[0] is not ops.TRUE:
-            out.append(Stmt("check", tuple(operands), detail=stmt.detail))
+            out.append(stmt.replace(operands))
             self.facts.assume(operands[0])
 
-    def _branch(self, stmt: Stmt, condition: Value, out: list[Stmt]) -> None:
+    def _branch(self, stmt: If, condition: Value, out: list[Stmt]) -> None:
         if isinstance(condition, Const):
             results = self.block(stmt.blocks[not condition.value], out)
         else:
@@ -96,8 +113,8 @@ class _Rewriter:
                     self.facts.assume(holds)
                     ends.append(self.block(block, body))
             failing = branch.bodies[1]
-            if [each.op for each in failing] == ["check"] and failing[0].operands[0] is ops.FALSE:
-                self._check(failing[0], (condition, *failing.pop().operands[1:]), out)  # An assert.
+            if len(failing) == 1 and isinstance(check := failing[0], Check) and check.condition is ops.FALSE:
+                self._check(check, (condition, *failing.pop().operands[1:]), out)  # An assert.
             results = list(map(branch.merge, *ends))
             branch.close(out)
         self._define(stmt.results, results, out)
@@ -106,12 +123,12 @@ class _Rewriter:
         pinned = [self._pin(value, var.name, out, LARGEST_LOOSE) for var, value in zip(old, new, strict=True)]
         self.renamed.update(zip(old, pinned, strict=True))
 
-    def _loop(self, stmt: Stmt, operands: list[Value], out: list[Stmt]) -> None:
+    def _loop(self, stmt: Loop, operands: list[Value], out: list[Stmt]) -> None:
         start, stop, *firsts = operands
-        (block,) = stmt.blocks
+        block = stmt.block
         if self.facts.ordered(stop, start, False):
             return self._define(stmt.results, firsts, out)
-        if self.unroll and stmt.detail is None and (stmt, start, stop) not in self.kept:
+        if self.unroll and stmt.mode is LoopMode.PLAIN and (stmt, start, stop) not in self.kept:
             if self._unrolled(stmt, start, stop, firsts, out):
                 return
             self.kept.add((stmt, start, stop))
@@ -127,7 +144,7 @@ class _Rewriter:
         self.renamed.update({stmt.results[k]: firsts[k] for k in fixed})
         results = tuple(self.fresh(stmt.results[k], (p.low, p.high)) for k, p in zip(carried, params, strict=True))
         inner = Block(tuple(body), (again, *[nexts[k] for k in carried]), (index, *params))
-        out.append(Stmt("loop", (start, stop, *[firsts[k] for k in carried]), results, (inner,), stmt.detail))
+        out.append(Loop(start, stop, inner, [firsts[k] for k in carried], results, stmt.mode))
 
     def _carried(self, param: Var, first: Value, step: Value) -> Var:
         """A new carried variable. A counter that provably stays small and not negative is marked so."""
@@ -159,13 +176,13 @@ class _Rewriter:
                 return fixed
             fixed = kept
 
-    def _unrolled(self, stmt: Stmt, start: Value, stop: Value, carried: Sequence[Value], out: list[Stmt]) -> bool:
+    def _unrolled(self, stmt: Loop, start: Value, stop: Value, carried: Sequence[Value], out: list[Stmt]) -> bool:
         first, last = ops.known(start), ops.known(stop)
         if first is None or last is None:
             return False
         if last - first > _UNROLL_TRIPS and not (stop is ops.FOREVER and any(isinstance(x, Const) for x in carried)):
             return False
-        (block,) = stmt.blocks
+        block = stmt.block
         body: list[Stmt] = []
         weight = 0
         with self.facts.scope():
@@ -173,7 +190,7 @@ class _Rewriter:
                 begin = len(body)
                 self._define(block.params, [ops.integer(index), *carried], body)
                 again, *carried = self.block(block, body)
-                weight += 1 + sum(_WEIGHTS.get(each.op, 1) for each in ir.walk(body[begin:]))
+                weight += 1 + sum(_WEIGHTS.get(type(each), 1) for each in ir.walk(body[begin:]))
                 if not isinstance(again, Const) or weight > _UNROLL_WEIGHT or index - first > _UNROLL_TRIPS:
                     return False
                 if again is not ops.TRUE:

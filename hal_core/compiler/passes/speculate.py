@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
+from typing import cast
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.ir import Block, Op, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.ir import Block, Check, Effect, If, Let, Load, Loop, LoopMode, Op, Stmt, Store, Value, Var, ops
 from hal_core.compiler.passes import affine
 from hal_core.compiler.passes.affine import Comparison, Span
 from hal_core.compiler.passes.simplify import simplify
@@ -44,11 +45,11 @@ class Guesses:
         self.usual: dict[Value, Value] = {}
         self.conditions: dict[Value, None] = {}
         for stmt in ir.walk(body.body):
-            if stmt.op == "check":
-                for part in ops.conjuncts(stmt.operands[0]):
+            if isinstance(stmt, Check):
+                for part in ops.conjuncts(stmt.condition):
                     self._check(part)
-            elif stmt.op in ("load", "store"):
-                self._index(stmt.operands[1], lambda offset: [], None, None)
+            elif isinstance(stmt, Load | Store):
+                self._index(stmt.offset, lambda offset: [], None, None)
         for op in ir.operations(body):
             if op.name == "wrap" and op not in self.usual and not span.inner.isdisjoint(op.free):
                 self._index(op.args[0], lambda index: [ops.le(ops.ZERO, index)], op, None)
@@ -129,49 +130,44 @@ def _is_sum(value: Value) -> bool:
     return (value.name == "add" or scaled) and all(map(_is_sum, value.args))
 
 
-def _span(loop: Stmt) -> Span:
-    (block,) = loop.blocks
-    return Span(block.params[0], loop.operands[0], loop.operands[1], ir.defined(block))
+def _span(loop: Loop) -> Span:
+    return Span(loop.index, loop.start, loop.stop, ir.defined(loop.block))
 
 
-def _copy(loop: Stmt, usual: dict[Value, Value]) -> Block:
+def _copy(loop: Loop, usual: dict[Value, Value]) -> Block:
     return simplify(Block((loop,), loop.results), usual, unroll=False)
 
 
-def usual_case(loop: Stmt, depth: int, landmarks: Landmarks) -> tuple[Value, dict[Value, Value]]:
+def usual_case(loop: Loop, depth: int, landmarks: Landmarks) -> tuple[Value, dict[Value, Value]]:
     """A test to make before a nest of `depth` loops, and what values are in every iteration if it passes."""
     nest = [loop]
     while len(nest) < depth:
-        nest.append(nest[-1].blocks[0].body[0])
+        nest.append(cast(Loop, nest[-1].block.body[0]))
     spans = list(map(_span, nest))
     whole = replace(spans[-1], inner=spans[0].inner)
 
     def testable(condition: Value) -> bool:
         return affine.throughout(condition, spans) not in (None, ops.FALSE)
 
-    guesses = Guesses(nest[-1].blocks[0], whole, testable, landmarks)
+    guesses = Guesses(nest[-1].block, whole, testable, landmarks)
     tests = [affine.throughout(condition, spans) or ops.FALSE for condition in guesses.conditions]
     return ops.conjoin(part for each in tests for part in ops.conjuncts(each)), guesses.usual
 
 
-def either(loop: Stmt, depth: int, landmarks: Landmarks) -> Stmt:
+def either(loop: Loop, depth: int, landmarks: Landmarks) -> Stmt:
     """Run the unchecked body if the usual case holds in every iteration of a nest of `depth` loops."""
     test, usual = usual_case(loop, depth, landmarks)
-    return Stmt("if", (test,), loop.results, (_copy(loop, usual), _rarely(_copy(loop, {})))) if usual else loop
+    return If(test, _copy(loop, usual), _cold(_copy(loop, {})), loop.results) if usual else loop
 
 
-def _rarely(block: Block) -> Block:
+def _cold(block: Block) -> Block:
     """Mark loops as not worth optimising."""
-    body = [
-        replace(stmt, blocks=tuple(map(_rarely, stmt.blocks)), detail="rare") if stmt.op == "loop" else stmt
-        for stmt in block.body
-    ]
-    return replace(block, body=tuple(body))
+    return block.with_body(x.map_blocks(_cold).in_mode(LoopMode.COLD) if isinstance(x, Loop) else x for x in block.body)
 
 
-def split(loop: Stmt, landmarks: Landmarks) -> list[Stmt]:
+def split(loop: Loop, landmarks: Landmarks) -> list[Stmt]:
     """For a loop whose iterations may run in any order: run the unchecked body on the stretch where it is valid."""
-    span, (block,) = _span(loop), loop.blocks
+    span, block = _span(loop), loop.block
 
     def testable(condition: Value) -> bool:
         return span.inner.isdisjoint(condition.free) or Comparison.of(condition, span) is not None
@@ -184,7 +180,7 @@ def split(loop: Stmt, landmarks: Landmarks) -> list[Stmt]:
     def pin(value: Value, name: str) -> Value:
         if not isinstance(value, Op):
             return value
-        out.append(Stmt("let", (value,), (Var(value.type, name, (value.low, value.high)),)))
+        out.append(Let(Var(value.type, name, (value.low, value.high)), value))
         return out[-1].results[0]
 
     start, stop = pin(span.start, "start"), pin(ops.make("max", span.stop, span.start), "stop")
@@ -201,23 +197,22 @@ def split(loop: Stmt, landmarks: Landmarks) -> list[Stmt]:
         elif comparison and comparison.slope not in (1, -1):
             tests += comparison.throughout(first, last)
     last = pin(ops.select(ops.conjoin(tests), ops.make("max", last, first), first), "last")
-    out += _copy(replace(loop, operands=(first, last)), guesses.usual).body
+    out += _copy(loop.replace((first, last)), guesses.usual).body
     skipped = ops.sub(last, first)
     turn = Var(ir.I64, "turn", (span.index.low, span.index.high))
-    place = Stmt("let", (ops.select(ops.lt(turn, first), turn, ops.add(turn, skipped)),), (span.index,))
+    place = Let(span.index, ops.select(ops.lt(turn, first), turn, ops.add(turn, skipped)))
     rest = Block((place, *block.body), block.yields, (turn,))
-    return [*out, Stmt("loop", (start, ops.sub(stop, skipped)), (), (rest,), "rare")]
+    return [*out, Loop(start, ops.sub(stop, skipped), rest, mode=LoopMode.COLD)]
 
 
 def hoist_checks(block: Block) -> Block:
     """Apply `either` to each innermost counted loop that has checks and no barrier."""
     body = []
     for stmt in block.body:
-        if stmt.op == "loop" and not any("loop" in inner.contains for inner in stmt.blocks[0].body):
-            counted = stmt.operands[1] is not ops.FOREVER and stmt.detail is None
-            if counted and "check" in stmt.contains and stmt.contains.isdisjoint({"barrier", "shuffle"}):
+        if not isinstance(stmt, Loop) or Effect.LOOPS in stmt.block.effects:
+            stmt = stmt.map_blocks(hoist_checks)
+        elif stmt.stop is not ops.FOREVER and stmt.mode is LoopMode.PLAIN and Effect.FAULTS in stmt.effects:
+            if stmt.effects.isdisjoint({Effect.SYNCHRONIZES, Effect.SHUFFLES}):
                 stmt = either(stmt, 1, Landmarks())
-        elif stmt.blocks:
-            stmt = replace(stmt, blocks=tuple(map(hoist_checks, stmt.blocks)))
         body.append(stmt)
-    return replace(block, body=tuple(body))
+    return block.with_body(body)

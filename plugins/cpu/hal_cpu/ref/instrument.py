@@ -9,7 +9,6 @@ from __future__ import annotations
 import ast
 import copy
 import functools
-import linecache
 import operator
 from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
@@ -93,7 +92,7 @@ class _Rewriter:
         self.record, self.scheduler, self.kinds = record, scheduler, record.kinds
         outer = record.function.__globals__
         self.file = record.function.__code__.co_filename
-        self.lines = linecache.getlines(self.file, outer)
+        self.lines = record.lines
         self.loops: list[object] = []
         """A key for each loop that holds a barrier."""
         self.library = "__hal_library__" in outer

@@ -6,46 +6,42 @@ again from the start, which either faults or handles the negative indices that t
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from hal_core.compiler import ir, ops
-from hal_core.compiler.ir import Block, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.ir import Block, Check, Effect, If, Let, Load, Loop, LoopMode, Stmt, Value, Var, ops
 from hal_core.compiler.passes.simplify import simplify
 
 _LONGEST = 1 << 20
 """A longer loop keeps its exits, so that a fault ends it promptly."""
 
 
-def _suits(stmt: Stmt) -> bool:
-    if stmt.op != "loop" or stmt.detail is not None or stmt.operands[1] is ops.FOREVER:
+def _suits(loop: Loop) -> bool:
+    if loop.mode is not LoopMode.PLAIN or loop.stop is ops.FOREVER or loop.again is not ops.TRUE:
         return False
-    (block,) = stmt.blocks
-    kinds = [each.op for each in block.body]
-    return block.yields[0] is ops.TRUE and "check" in kinds and set(kinds) <= {"let", "load", "check"}
+    flat = not any(stmt.blocks for stmt in loop.block.body)
+    return flat and {Effect.FAULTS} <= loop.block.effects <= {Effect.FAULTS, Effect.READS}
 
 
-def _deferred(loop: Stmt) -> list[Stmt]:
+def _deferred(loop: Loop) -> list[Stmt]:
     plain: dict[Value, Value] = {}
-    for stmt in loop.blocks[0].body:
-        if stmt.op == "check" and (test := ops.is_op(stmt.operands[0], "inrange")):
+    for stmt in loop.block.body:
+        if isinstance(stmt, Check) and (test := ops.is_op(stmt.condition, "inrange")):
             index, size = test.args
             word = ir.U32 if max(-index.low - 1, index.high, size.high) <= ir.I32.range[1] else ir.U64
             plain[test] = ops.lt(ops.cast(index, word), ops.cast(size, word))
             plain[ops.make("wrap", index, size)] = index
     copy = simplify(Block((loop,), loop.results), plain, unroll=False)
-    if [stmt.op for stmt in copy.body] != ["loop"]:
+    if len(copy.body) != 1 or not isinstance(quick := copy.body[0], Loop):
         return [loop]
-    (quick,), body = copy.body, []
-    (block,) = quick.blocks
+    block, body = quick.block, list[Stmt]()
     passed: Value = ops.TRUE
     for stmt in block.body:
-        if stmt.op == "check":
-            body.append(Stmt("let", (ops.conjoin([passed, stmt.operands[0]]),), (Var(ir.BOOL, "passed"),)))
+        if isinstance(stmt, Check):
+            body.append(Let(Var(ir.BOOL, "passed"), ops.conjoin([passed, stmt.condition])))
             passed = body[-1].results[0]
-        elif stmt.op == "load" and passed is not ops.TRUE:
+        elif isinstance(stmt, Load) and passed is not ops.TRUE:
             loaded = Var(stmt.results[0].type)
-            sides = Block((replace(stmt, results=(loaded,)),), (loaded,)), Block((), (ops.undefined(loaded.type),))
-            body.append(Stmt("if", (passed,), stmt.results, sides))
+            sides = Block((stmt.replace(results=[loaded]),), (loaded,)), Block((), (ops.undefined(loaded.type),))
+            body.append(If(passed, *sides, stmt.results))
         else:
             body.append(stmt)
     so_far, sound = Var(ir.BOOL, "sound"), Var(ir.BOOL)
@@ -56,13 +52,13 @@ def _deferred(loop: Stmt) -> list[Stmt]:
         if stop.high - start.low < 1 << 63
         else ops.conjoin([ops.le(ops.ZERO, start), ops.le(stop, ops.integer(_LONGEST))])
     )
-    quick = Stmt("loop", (start, ops.select(brief, stop, start), *firsts, brief), (*quick.results, sound), (block,))
-    again = simplify(Block((replace(loop, detail="rare"),), loop.results), unroll=False)
-    return [quick, Stmt("if", (sound,), loop.results, (Block((), copy.yields), again))]
+    quick = Loop(start, ops.select(brief, stop, start), block, (*firsts, brief), (*quick.results, sound))
+    again = simplify(Block((loop.in_mode(LoopMode.COLD),), loop.results), unroll=False)
+    return [quick, If(sound, Block((), copy.yields), again, loop.results)]
 
 
 def defer_checks(block: Block) -> Block:
     body: list[Stmt] = []
     for stmt in block.body:
-        body += _deferred(stmt) if _suits(stmt) else [replace(stmt, blocks=tuple(map(defer_checks, stmt.blocks)))]
-    return replace(block, body=tuple(body))
+        body += _deferred(stmt) if isinstance(stmt, Loop) and _suits(stmt) else [stmt.map_blocks(defer_checks)]
+    return block.with_body(body)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from hal_core.compiler import ops
-from hal_core.compiler.ir import BOOL, Block, Op, Stmt, Value, Var
+from hal_core.compiler.ir import ops
+from hal_core.compiler.ir.statements import Block, If, Stmt
+from hal_core.compiler.ir.values import BOOL, Op, Value, Var
 
 LARGEST_LOOSE = 48
 """Integer expressions up to this size stay open to the passes. Larger ones are pinned, which bounds their depth."""
@@ -35,5 +36,5 @@ class Branch:
 
     def close(self, body: list[Stmt]) -> None:
         if self._merged or any(self.bodies):
-            blocks = tuple(Block(tuple(self.bodies[k]), tuple(pair[k] for pair in self._merged)) for k in (0, 1))
-            body.append(Stmt("if", (self.condition,), tuple(self._merged.values()), blocks))
+            then, otherwise = (Block(tuple(self.bodies[k]), tuple(pair[k] for pair in self._merged)) for k in (0, 1))
+            body.append(If(self.condition, then, otherwise, tuple(self._merged.values())))

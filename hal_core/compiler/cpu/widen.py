@@ -7,11 +7,9 @@ It takes only 64-bit arithmetic on the lane's number and on what all lanes share
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from hal_core.compiler import ir, ops
-from hal_core.compiler.host.regions import slots_for
-from hal_core.compiler.ir import Block, Op, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.cpu.regions import slots_for
+from hal_core.compiler.ir import Block, Let, Load, Loop, LoopMode, Op, Stmt, Value, Var, Verbatim, ops
 from hal_core.compiler.passes.prune import prune
 from hal_core.compiler.passes.simplify import simplify
 
@@ -58,7 +56,7 @@ class _Chains:
             for op in ir.operations(Block((stmt,))):
                 if _has_vector_form(op):
                     self._add(op, tuple(map(_unmasked, op.args)) if ops.is_wide_product(op) else op.args)
-            if stmt.op == "let":
+            if isinstance(stmt, Let):
                 self._add(stmt.results[0], stmt.operands)
 
     def _add(self, value: Value, operands: tuple[Value, ...]) -> None:
@@ -85,7 +83,7 @@ class _Chains:
             args = [vector(x) for x in self.operands[value]] or [f"HAL_ALL({scalars[first]} + at) + HAL_LANES"]
             lines.append(f"  hal_vector {names[value]} = {_spelled(value, args)};")
         lines += [f"  *(hal_vector *)({scalars[array]} + at) = {names[value]};" for value, array in arrays.items()]
-        return Stmt("verbatim", tuple(scalars), detail=(*lines, "}}"))
+        return Verbatim([*lines, "}}"], list(scalars))
 
 
 def _has_vector_form(op: Op) -> bool:
@@ -109,8 +107,8 @@ def _spelled(value: Value, args: list[str]) -> str:
     return f"{args[0]} {_INFIX[value.name]} {args[1]}"
 
 
-def _in_strips(loop: Stmt, lengths: dict[Var, int]) -> Stmt:
-    (block,), (start, stop) = loop.blocks, loop.operands
+def _in_strips(loop: Loop, lengths: dict[Var, int]) -> Stmt:
+    block, start, stop = loop.block, loop.start, loop.stop
     chains = _Chains(block)
     if sum(map(ops.is_wide_product, chains.operands)) < _FEWEST:
         return loop
@@ -123,16 +121,16 @@ def _in_strips(loop: Stmt, lengths: dict[Var, int]) -> Stmt:
     # Every product's result is offered as a load. Pruning leaves those that the rest of the body reads.
     loaded = {x: Var(x.type, "wide", (x.low, x.high)) for x in chains.operands if x in chains.multiplied}
     arrays = {value: slots_for(var) for value, var in loaded.items()}
-    loads = [Stmt("load", (arrays[value], ops.sub(index, first)), (var,)) for value, var in loaded.items()]
-    rest = prune(simplify(replace(block, body=(*loads, *block.body)), dict(loaded), unroll=False))
+    loads = [Load(var, arrays[value], ops.sub(index, first)) for value, var in loaded.items()]
+    rest = prune(simplify(block.with_body((*loads, *block.body)), dict(loaded), unroll=False))
     arrays = {value: array for value, array in arrays.items() if array in rest.free}
     lengths.update(dict.fromkeys(arrays.values(), _STRIP))
     body = (
-        Stmt("let", (ops.add(start, ops.mul(number, strip)),), (first,)),
+        Let(first, ops.add(start, ops.mul(number, strip))),
         chains.fill(arrays, first, ops.sub(end, first)),
-        replace(loop, operands=(first, end), blocks=(rest,)),
+        loop.replace((first, end), blocks=[rest]),
     )
-    return Stmt("loop", (ops.ZERO, strips), (), (Block(body, (ops.TRUE,), (number,)),), "rows")
+    return Loop(ops.ZERO, strips, Block(body, (ops.TRUE,), (number,)), mode=LoopMode.ITEMS)
 
 
 def widen(body: Block) -> tuple[Block, dict[Var, int]]:
@@ -142,10 +140,10 @@ def widen(body: Block) -> tuple[Block, dict[Var, int]]:
     def visit(block: Block) -> Block:
         statements = [
             _in_strips(stmt, lengths)
-            if stmt.detail == "lanes" and not stmt.results
-            else replace(stmt, blocks=tuple(map(visit, stmt.blocks)))
+            if isinstance(stmt, Loop) and stmt.mode is LoopMode.LANES and not stmt.results
+            else stmt.map_blocks(visit)
             for stmt in block.body
         ]
-        return replace(block, body=tuple(statements))
+        return block.with_body(statements)
 
     return visit(body), lengths

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hal_core.compiler import ir, ops, report
-from hal_core.compiler.dialect import Dialect
-from hal_core.compiler.ir import Block, Const, Op, Stmt, Value, Var
-from hal_core.compiler.packing import fields
+from hal_core.compiler import ir, report
+from hal_core.compiler.ir import Block, Const, Id, Op, Site, Value, Var, ops
 from hal_core.compiler.passes.simplify import substitute
-from hal_core.compiler.program import Program, Site
-from hal_core.compiler.spellings import TYPEDEFS, Speller, ctype
-
-STACK_BYTES = 96 * 1024
-"""A CPU keeps this much of a group's arrays on the stack, and the rest in thread-local storage."""
-
-_STRAIGHT = frozenset({"let", "load", "store", "if"})
+from hal_core.compiler.program import Program
+from hal_core.compiler.render.dialect import Dialect
+from hal_core.compiler.render.expressions import TYPEDEFS, Expressions, ctype
 
 
 @dataclass(frozen=True)
@@ -29,66 +24,75 @@ class Source:
     sites: tuple[Site, ...]
 
 
-def emit(
-    program: Program,
-    dialect: Dialect,
-    signature: str,
-    opening: str,
-    inputs: Mapping[Var, str],
-    one_thread_a_group: bool = False,
-) -> Source:
-    """`opening` and `signature` must provide `p`, a `hal_params`, and `report`. `inputs` spell the free variables."""
-    if program.math == "exact":
-        exact = {name.removeprefix("exact_"): text for name, text in dialect.operations.items() if "exact_" in name}
-        dialect = replace(dialect, operations={**dialect.operations, **exact})
-    emitter = _Emitter(dialect, one_thread_a_group)
-    members, sources = [], dict(inputs)
-    for k, var in enumerate(fields(program)):
-        spare = 8 - var.type.bits // 8
-        members.append(f"  {ctype(var.type)} a{k};{f' u8 pad{k}[{spare}];' if spare else ''}\n")
-        sources[var] = f"p.a{k}"
-    for var, text in sources.items():
-        if var in program.body.free:
-            emitter.define(var, text)
-    for var in ir.ordered(program.body.free):
-        if isinstance(var, ir.Table):
-            elements = ", ".join(emitter.values(var.elements))
-            emitter.line(f"static const {ctype(var.elements[0].type)} {emitter.name(var)}[] = {{{elements}}};")
-    for var, length in program.arrays.items():
-        if var in program.body.free:
-            emitter.array(var, length)
-    emitter.block(program.body)
-    words = "".join(f" u64 word{k} = 0;" for k in range(emitter.fault_words or 0))
-    start, end = ("", "") if emitter.fault_words is None else (f"  u32 site = 0;{words}\n", emitter.fault_handler())
-    text = (
-        f"{TYPEDEFS}{dialect.prelude}\n"
-        "typedef struct {\n  u64 *report; u32 *flag; u64 *log; u64 kernel; i64 launch[4];\n"
-        f"{''.join(members)}}} hal_params;\n\n"
-        f"{''.join(emitter.speller.helpers.values())}\n"
-        f"{signature} {{\n  {opening}\n{start}  {{\n{''.join(emitter.lines)}  }}\n{end}}}\n"
-    )
-    return Source(text, tuple(emitter.sites))
+class Renderer(ABC):
+    """What all of the C family shares. A statement of class `Name` is printed by the method `_name`."""
 
-
-def _may_square(block: Block) -> bool:
-    """Whether a loop multiplies two integers that both change in it."""
-    inner = ir.defined(block)
-    products = (op for op in ir.operations(block) if op.name == "mul" and op.type.integral)
-    return any(all(not inner.isdisjoint(arg.free) for arg in op.args) for op in products)
-
-
-class _Emitter:
-    def __init__(self, dialect: Dialect, one_thread_a_group: bool) -> None:
-        self.dialect = dialect
-        self.one_thread_a_group = one_thread_a_group
-        self.speller = Speller(dialect)
+    def __init__(self, program: Program, dialect: Dialect) -> None:
+        if program.math == "exact":
+            exact = {name.removeprefix("exact_"): text for name, text in dialect.operations.items() if "exact_" in name}
+            dialect = replace(dialect, operations={**dialect.operations, **exact})
+        self.program, self.dialect = program, dialect
+        self.expressions = Expressions(dialect)
         self.lines: list[str] = []
         self.depth = 2
-        self.count = self.stack = 0
+        self.count = 0
         self.visible: dict[Value, str] = {}
         self.hidden: list[tuple[Value, str | None]] = []
         self.sites: dict[Site, int] = {}
         self.fault_words: int | None = None
+
+    @abstractmethod
+    def id(self, var: Id) -> str:
+        """The expression for one of the target's ids."""
+
+    @abstractmethod
+    def array(self, var: Var, element: str, length: int) -> None:
+        """Declare a shared or private array."""
+
+    def contended(self, atomic: ir.Atomic) -> bool:
+        """Whether another thread can reach the element."""
+        return True
+
+    def before_loop(self, loop: ir.Loop) -> None:
+        return
+
+    def within_loop(self, loop: ir.Loop) -> None:
+        return
+
+    def source(self, signature: str, opening: str) -> Source:
+        """The whole text. Between them, `signature` and `opening` must provide `p`, a `hal_params`, and `report`."""
+        self._declare_inputs()
+        self.block(self.program.body)
+        members = "".join(
+            f"  {ctype(var.type)} a{k};{f' u8 pad{k}[{8 - var.type.bits // 8}];' * (var.type.bits < 64)}\n"
+            for k, var in enumerate(self.program.fields)
+        )
+        words = "".join(f" u64 word{k} = 0;" for k in range(self.fault_words or 0))
+        start, end = ("", "") if self.fault_words is None else (f"  u32 site = 0;{words}\n", self._fault_handler())
+        text = (
+            f"{TYPEDEFS}{self.dialect.prelude}\n"
+            "typedef struct {\n  u64 *report; u32 *flag; u64 *log; u64 kernel; i64 launch[4];\n"
+            f"{members}}} hal_params;\n\n"
+            f"{''.join(self.expressions.helpers.values())}\n"
+            f"{signature} {{\n  {opening}\n{start}  {{\n{''.join(self.lines)}  }}\n{end}}}\n"
+        )
+        return Source(text, tuple(self.sites))
+
+    def _declare_inputs(self) -> None:
+        free, fields = self.program.body.free, self.program.fields
+        for var in ir.ordered(free.difference(fields)):
+            if isinstance(var, Id):
+                self.define(var, self.id(var))
+        for k, var in enumerate(fields):
+            if var in free:
+                self.define(var, f"p.a{k}")
+        for var in ir.ordered(free):
+            if isinstance(var, ir.Table):
+                elements = ", ".join(self.values(var.elements))
+                self.line(f"static const {ctype(var.elements[0].type)} {self.name(var)}[] = {{{elements}}};")
+        for var, length in self.program.arrays.items():
+            if var in free and var.type.element:
+                self.array(var, ctype(var.type.element), length)
 
     def line(self, text: str) -> None:
         self.lines.append(f"{'  ' * min(self.depth, 16)}{text}\n")
@@ -119,23 +123,10 @@ class _Emitter:
         self.line(f"{ctype(value.type)} {name} = {text};")
         return name
 
-    def array(self, var: Var, length: int) -> None:
-        assert var.type.element
-        element, size, name = ctype(var.type.element), length * var.type.element.bits // 8, self.name(var)
-        if not self.one_thread_a_group:
-            storage = self.dialect.shared if var.type.space == "shared" else ""
-            self.line(f"{storage} {element} {name}[{length}] __attribute__((aligned(16)));".strip())
-        elif self.stack + size <= STACK_BYTES:
-            self.stack += size
-            self.line(f"{element} {name}[{length}] __attribute__((aligned(64)));")
-        else:  # Finding thread-local storage is a call, which gcc would repeat at every access if it saw the origin.
-            self.line(f"static __thread {element} {name}_kept[{length}] __attribute__((aligned(64)));")
-            self.line(f'{element} *{name} = {name}_kept; __asm__("" : "+r"({name}));')
-
     def value(self, value: Value) -> str:
         """A name or literal for the value. Whatever is not yet in scope is computed first."""
         if isinstance(value, Const):
-            return self.speller.constant(value)
+            return self.expressions.constant(value)
         pending = [value]
         while value not in self.visible:
             op = pending[-1]
@@ -143,7 +134,7 @@ class _Emitter:
             missing = [arg for arg in op.args if arg not in self.visible and not isinstance(arg, Const)]
             pending += reversed(missing)
             if not missing and pending.pop() not in self.visible:
-                self.define(op, self.speller.operation(op, self.values(op.args)))
+                self.define(op, self.expressions.operation(op, self.values(op.args)))
         return self.visible[value]
 
     def values(self, values: Sequence[Value]) -> list[str]:
@@ -151,7 +142,7 @@ class _Emitter:
 
     def block(self, block: Block) -> None:
         for stmt in block.body:
-            getattr(self, f"_{stmt.op}")(stmt)
+            getattr(self, f"_{type(stmt).__name__.lower()}")(stmt)
 
     def _assign(self, targets: Sequence[str], values: Sequence[Value]) -> None:
         """Set all the targets at once, though some of the values may be among them."""
@@ -161,36 +152,34 @@ class _Emitter:
         for (target, _), text in zip(moves, texts, strict=True):
             self.line(f"{target} = {text};")
 
-    def _let(self, stmt: Stmt) -> None:
+    def _let(self, stmt: ir.Let) -> None:
         self.define(stmt.results[0], self.value(stmt.operands[0]))
 
-    def _load(self, stmt: Stmt) -> None:
+    def _load(self, stmt: ir.Load) -> None:
         (result,), (pointer, offset) = stmt.results, self.values(stmt.operands)
         self.define(result, f"{f'({ctype(result.type)})' * (result.type.kind == 'p')}{pointer}[{offset}]")
 
-    def _store(self, stmt: Stmt) -> None:
+    def _store(self, stmt: ir.Store) -> None:
         pointer, offset, value = self.values(stmt.operands)
         self.line(f"{pointer}[{offset}] = {'(u64)' * (stmt.operands[2].type.kind == 'p')}{value};")
 
-    def _atomic(self, stmt: Stmt) -> None:
+    def _atomic(self, stmt: ir.Atomic) -> None:
         pointer, offset, *args = self.values(stmt.operands)
-        contended = not self.one_thread_a_group or stmt.operands[0].type.space == "global"
-        (result,) = stmt.results
-        self.define(result, self.speller.atomic(stmt.detail, result.type, f"({pointer} + {offset})", args, contended))
+        (result,), at = stmt.results, f"({pointer} + {offset})"
+        self.define(result, self.expressions.atomic(stmt.operation, result.type, at, args, self.contended(stmt)))
 
-    def _shuffle(self, stmt: Stmt) -> None:
-        self.define(stmt.results[0], self.speller.apply("shuffle", ir.U32, self.values(stmt.operands)))
+    def _shuffle(self, stmt: ir.Shuffle) -> None:
+        self.define(stmt.results[0], self.expressions.apply("shuffle", ir.U32, self.values(stmt.operands)))
 
-    def _verbatim(self, stmt: Stmt) -> None:
-        """`detail` holds lines that a pass has spelled itself, with `{0}`, `{1}`, ... for the operands."""
+    def _verbatim(self, stmt: ir.Verbatim) -> None:
         operands = self.values(stmt.operands)
-        for line in stmt.detail:
+        for line in stmt.lines:
             self.line(line.format(*operands))
 
-    def _barrier(self, stmt: Stmt) -> None:
+    def _barrier(self, stmt: ir.Barrier) -> None:
         self.line(self.dialect.barrier)
 
-    def _if(self, stmt: Stmt) -> None:
+    def _if(self, stmt: ir.If) -> None:
         condition = self.value(stmt.operands[0])
         targets = [self.define(result, "0") for result in stmt.results]
         for head, block in zip((f"if ({condition})", "else"), stmt.blocks, strict=True):
@@ -199,26 +188,24 @@ class _Emitter:
                     self.block(block)
                     self._assign(targets, block.yields)
 
-    def _loop(self, stmt: Stmt) -> None:
-        (block,) = stmt.blocks
+    def _loop(self, stmt: ir.Loop) -> None:
+        block = stmt.block
         start, stop, *firsts = self.values(stmt.operands)
         targets = list(map(self.define, stmt.results, firsts))
         counter = self.name(Var(block.params[0].type, block.params[0].name))
-        if stmt.detail == "lanes" and all(inner.contains <= _STRAIGHT for inner in block.body):
-            self.line(self.dialect.simd)
-        test = "" if stmt.operands[1] is ops.FOREVER else f"{counter} < {stop}"
+        self.before_loop(stmt)
+        test = "" if stmt.stop is ops.FOREVER else f"{counter} < {stop}"
         with self.scope(f"for ({ctype(block.params[0].type)} {counter} = {start}; {test}; ++{counter})"):
             for param, text in zip(block.params, (counter, *targets), strict=True):
                 self.define(param, text)
-            if self.one_thread_a_group and stmt.detail not in ("lanes", "rows", "groups") and _may_square(block):
-                self.line('__asm__("");')  # gcc 12 would vectorise `v *= v` as if it were a product of other factors.
-            self._turn(block, targets)
+            self.within_loop(stmt)
+            self._iteration(block, targets)
 
-    def _turn(self, block: Block, targets: Sequence[str]) -> None:
+    def _iteration(self, block: Block, targets: Sequence[str]) -> None:
         """A loop's body. One that ends by branching on whether to go on is given back its early `break`."""
         again, *nexts = block.yields
-        last = block.body[-1] if block.body else Stmt("")
-        if last.op == "if" and set(ops.conjuncts(last.operands[0])) <= set(ops.conjuncts(again)):
+        last = block.body[-1] if block.body else None
+        if isinstance(last, ir.If) and set(ops.conjuncts(last.condition)) <= set(ops.conjuncts(again)):
             self.block(Block(block.body[:-1]))
             (condition,), (going, leaving) = last.operands, last.blocks
             with self.scope(f"if (!{self.value(condition)})"):
@@ -233,38 +220,38 @@ class _Emitter:
                 **dict(zip(last.results, going.yields, strict=True)),
                 **dict.fromkeys(ops.conjuncts(condition), ops.TRUE),
             }
-            return self._turn(Block(going.body, tuple(substitute(x, known) for x in block.yields)), targets)
+            return self._iteration(Block(going.body, tuple(substitute(x, known) for x in block.yields)), targets)
         self.block(block)
         text = self.value(again)
         self._assign(targets, nexts)
         if again is not ops.TRUE:
             self.line(f"if (!{text}) break;")
 
-    def _site(self, stmt: Stmt) -> int:
-        return self.sites.setdefault(stmt.detail, len(self.sites))
+    def _site(self, stmt: ir.Check | ir.Print) -> int:
+        return self.sites.setdefault(stmt.site, len(self.sites))
 
-    def _check(self, stmt: Stmt) -> None:
+    def _check(self, stmt: ir.Check) -> None:
         condition, *words = stmt.operands
         self.fault_words = max(self.fault_words or 0, len(words))
-        with self.scope(f"if (!{self.speller.apply('likely', ir.BOOL, [self.value(condition)])})"):
+        with self.scope(f"if (!{self.expressions.apply('likely', ir.BOOL, [self.value(condition)])})"):
             settings = "".join(f" word{k} = {text};" for k, text in enumerate(self.values(words)))
             self.line(f"site = {self._site(stmt)};{settings} goto fault;")
 
-    def _poll(self, stmt: Stmt) -> None:
+    def _poll(self, stmt: ir.Poll) -> None:
         self.line(f"if (((volatile u64 *)report)[{report.LATEST}] == p.kernel) {{ {self.dialect.abort} }}")
 
-    def _print(self, stmt: Stmt) -> None:
+    def _print(self, stmt: ir.Print) -> None:
         record = ["p.kernel", str(self._site(stmt)), *self.values(stmt.operands)]
         with self.scope(""):
-            reserve = self.speller.atomic("add", ir.U64, f"(report + {report.CURSOR})", [f"{len(record)}ULL"])
+            reserve = self.expressions.atomic("add", ir.U64, f"(report + {report.CURSOR})", [f"{len(record)}ULL"])
             self.line(f"u64 at = {reserve};")
             stores = "".join(f" p.log[at + {k}] = {word};" for k, word in enumerate(record))
             self.line(f"if (at + {len(record)} <= {report.LOG_WORDS}) {{{stores} }}")
             self.line(f"else if (at < {report.LOG_WORDS}) p.log[at] = {report.LOG_END}ULL;")
             self.line("if (p.flag) *(volatile u32 *)p.flag = 1;")
 
-    def fault_handler(self) -> str:
-        claim = self.speller.atomic("cas", ir.U64, f"(report + {report.FAULTED})", ["0ULL", "1ULL"])
+    def _fault_handler(self) -> str:
+        claim = self.expressions.atomic("cas", ir.U64, f"(report + {report.FAULTED})", ["0ULL", "1ULL"])
         words = "".join(f" report[{report.WORDS + k}] = word{k};" for k in range(self.fault_words or 0))
         return (
             "  return;\nfault:\n"

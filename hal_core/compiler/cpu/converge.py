@@ -7,18 +7,13 @@ it can be vectorised, without scattering the memory accesses.
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import replace
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.ir import Block, Op, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.ir import Access, Block, Effect, If, Let, Loop, LoopMode, Op, Reduce, Stmt, Value, Var, ops
 from hal_core.compiler.passes import affine
 from hal_core.compiler.passes.simplify import simplify
 
-TOGETHER = "together"
-"""The `detail` of a loop that the group runs in step."""
-
-STILL_RUNNING = "still running"
-"""The `detail` of the branch around the body of such a loop. At each turn, some item takes it."""
+_ORDINARY = frozenset({Effect.READS, Effect.WRITES, Effect.FAULTS, Effect.LOOPS})
 
 VECTOR_OPERATIONS = frozenset(
     "add sub mul div neg and or xor not shl shr lt le eq ne min max select cast bitcast inrange wrap "
@@ -84,41 +79,36 @@ class Converger:
     def block(self, block: Block) -> Block:
         body: list[Stmt] = []
         for stmt in block.body:
-            if stmt.op == "if":
-                body.append(replace(stmt, blocks=tuple(map(self.block, stmt.blocks))))
-            elif stmt.op == "loop":
-                body += self._loop(stmt)
-            else:
-                body.append(stmt)
-        return replace(block, body=tuple(body))
+            body += self._loop(stmt) if isinstance(stmt, Loop) else [stmt.map_blocks(self.block)]
+        return block.with_body(body)
 
-    def _loop(self, loop: Stmt) -> list[Stmt]:
+    def _loop(self, loop: Loop) -> list[Stmt]:
         """The loop in step or as it is. Where strides decide which is better, there are both."""
-        worthwhile = ops.TRUE if "barrier" in loop.contains else self._worthwhile(loop)
+        worthwhile = ops.TRUE if Effect.SYNCHRONIZES in loop.effects else self._worthwhile(loop)
         if worthwhile is ops.FALSE:
             return [loop]
-        inside = replace(loop, blocks=(self.block(loop.blocks[0]),))
+        inside = loop.map_blocks(self.block)
         if worthwhile is ops.TRUE:
             return self._in_step(inside)
         results = tuple(Var(var.type, var.name, (var.low, var.high)) for var in loop.results)
-        together = Block(tuple(self._in_step(replace(inside, results=results))), results)
+        together = Block(tuple(self._in_step(inside.replace(results=results))), results)
         apart = simplify(Block((loop,), loop.results), unroll=False)
-        return [Stmt("if", (worthwhile,), loop.results, (together, apart))]
+        return [If(worthwhile, together, apart, loop.results)]
 
-    def _worthwhile(self, loop: Stmt) -> Value:
+    def _worthwhile(self, loop: Loop) -> Value:
         """The condition, alike for all items, under which a loop without a barrier should run in step."""
-        (block,) = loop.blocks
-        if not loop.contains <= {"loop", "if", "let", "load", "store", "check"} or self.by_lane.isdisjoint(loop.free):
+        block = loop.block
+        if not loop.effects <= _ORDINARY or self.by_lane.isdisjoint(loop.free):
             return ops.FALSE
         if any(op.name not in VECTOR_OPERATIONS for op in ir.operations(block) if not self.by_lane.isdisjoint(op.free)):
             return ops.FALSE
         statements = list(ir.walk([loop]))
-        if any(stmt.op == "loop" and not self.by_lane.isdisjoint(stmt.operands[0].free) for stmt in statements):
+        if any(isinstance(stmt, Loop) and not self.by_lane.isdisjoint(stmt.start.free) for stmt in statements):
             return ops.FALSE
         return ops.conjoin(
-            self._lanes_are_closer(stmt.operands[1], block)
+            self._lanes_are_closer(stmt.offset, block)
             for stmt in statements
-            if stmt.op in ("load", "store") and not self.by_lane.isdisjoint(ir.free_of(stmt.operands[:2]))
+            if isinstance(stmt, Access) and not self.by_lane.isdisjoint(ir.free_of(stmt.operands[:2]))
         )
 
     def _lanes_are_closer(self, offset: Value, block: Block) -> Value:
@@ -132,22 +122,22 @@ class Converger:
             return ops.FALSE
         return ops.lt(*(ops.make("max", step, ops.make("neg", step)) for step in (across, along)))
 
-    def _in_step(self, loop: Stmt) -> list[Stmt]:
+    def _in_step(self, loop: Loop) -> list[Stmt]:
         start, stop, *firsts = loop.operands
-        (block,) = loop.blocks
-        if self.varying.isdisjoint(ir.free_of((start, stop, block.yields[0]))):
-            return [replace(loop, detail=TOGETHER)]
+        block = loop.block
+        if self.varying.isdisjoint(ir.free_of(loop.control)):
+            return [loop.in_mode(LoopMode.LOCKSTEP)]
         before: list[Stmt] = []
         index, *params = block.params
         turn, body, active = index, block.body, []
         if not self.varying.isdisjoint(start.free):
             turn = Var(ir.I64, "turn", (0, ir.I64.range[1]))
-            body = (Stmt("let", (ops.add(start, turn),), (index,)), *body)
+            body = (Let(index, ops.add(start, turn)), *body)
             start, stop = ops.ZERO, ops.select(ops.lt(start, stop), ops.sub(stop, start), ops.ZERO)
         if not self.varying.isdisjoint(stop.free):
             running = _still_running(turn, stop, self.varying) if start is ops.ZERO else None
             active.append(running or ops.lt(turn, stop))
-            before.append(Stmt("reduce", (stop,), (Var(ir.I64, "longest", (stop.low, stop.high)),), (), "max"))
+            before.append(Reduce(Var(ir.I64, "longest", (stop.low, stop.high)), "max", stop, ops.TRUE))
             stop = before[-1].results[0]
         head: list[Stmt] = []
         again: Value = ops.TRUE
@@ -156,11 +146,11 @@ class Converger:
         if block.yields[0] is not ops.TRUE:
             alive = Var(ir.BOOL, "alive")
             active.append(alive)
-            head.append(Stmt("reduce", (ops.conjoin(active),), (Var(ir.BOOL, "any"),), (), "or"))
+            head.append(Reduce(Var(ir.BOOL, "any"), "or", ops.conjoin(active), ops.TRUE))
             again = head[0].results[0]
             params, firsts = [*params, alive], [*firsts, ops.TRUE]
             nexts, idle, results = (*nexts, block.yields[0]), (*idle, ops.FALSE), (*results, Var(ir.BOOL))
         merged = tuple(Var(param.type, param.name) for param in params)
-        step = Stmt("if", (ops.conjoin(active),), merged, (Block(body, nexts), Block((), idle)), STILL_RUNNING)
+        step = If(ops.conjoin(active), Block(body, nexts), Block((), idle), merged, some_take_it=True)
         inner = Block((*head, step), (again, *merged), (turn, *params))
-        return [*before, Stmt("loop", (start, stop, *firsts), results, (inner,), TOGETHER)]
+        return [*before, Loop(start, stop, inner, firsts, results, LoopMode.LOCKSTEP)]

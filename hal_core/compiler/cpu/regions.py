@@ -1,12 +1,8 @@
 """Cuts a kernel into regions, each to become a loop over the items of a group, with uniform code between them.
 
 Barriers end regions. So do the loops that run in step, and the branches around either: a branch on a uniform
-condition is taken once for the group, and any other becomes the guard of the regions inside it. Three statements
-exist only between this pass and the next:
-
-- `region`: its block runs for each item that passes the guard, which is its operand.
-- `assign`: sets the variables in `detail`, which carry a different value for each item, all at once.
-- `reduce`: combines its operand over the items that pass the guard, which this pass adds as a second operand.
+condition is taken once for the group, and any other becomes the guard of the regions inside it.
+`Region` and `Assign` exist only between here and `lanes`.
 """
 
 from __future__ import annotations
@@ -14,15 +10,32 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.host.converge import STILL_RUNNING, TOGETHER
-from hal_core.compiler.ir import Block, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.ir import (
+    Assign,
+    Barrier,
+    Block,
+    Effect,
+    If,
+    Let,
+    Load,
+    Loop,
+    LoopMode,
+    Reduce,
+    Region,
+    Stmt,
+    Store,
+    Value,
+    Var,
+    ops,
+)
 
-_ONCE = frozenset({"let", "load", "store", "check", "if", "loop"})
+_ONCE = frozenset({Effect.READS, Effect.WRITES, Effect.FAULTS, Effect.LOOPS})
 
 
 def _collective(stmt: Stmt) -> bool:
-    return any(each.op in ("barrier", "reduce") or each.detail == TOGETHER for each in ir.walk([stmt]))
+    in_step = (isinstance(each, Loop) and each.mode is LoopMode.LOCKSTEP for each in ir.walk([stmt]))
+    return not stmt.effects.isdisjoint({Effect.SYNCHRONIZES, Effect.COMBINES}) or any(in_step)
 
 
 def slots_for(var: Var) -> Var:
@@ -40,7 +53,7 @@ class Cutter:
         """The results of loops, and the carried variables whose storage they share."""
 
     def _uniform(self, stmt: Stmt) -> bool:
-        if not stmt.contains <= _ONCE or not self.varying.isdisjoint(stmt.free):
+        if not stmt.effects <= _ONCE or not self.varying.isdisjoint(stmt.free):
             return False
         return not any(var.type.space == "private" for var in stmt.free)
 
@@ -53,7 +66,7 @@ class Cutter:
 
         def flush() -> None:
             if run:
-                out.append(Stmt("region", (guard,), (), (Block(tuple(run)),)))
+                out.append(Region(guard, Block(tuple(run))))
                 run.clear()
 
         for stmt in body:
@@ -66,13 +79,13 @@ class Cutter:
                 out.append(stmt)
             elif self._guards(stmt):
                 flush()
-                out.append(Stmt("region", (ops.conjoin([guard, *stmt.operands]),), (), stmt.blocks[:1]))
+                out.append(Region(ops.conjoin([guard, *stmt.operands]), stmt.blocks[0]))
             else:
                 run.append(stmt)
                 if handed := self._hand_out(stmt, outside):
-                    run += [Stmt("store", (cell, ops.ZERO, var)) for var, cell in handed]
+                    run += [Store(cell, ops.ZERO, var) for var, cell in handed]
                     flush()
-                    out += [Stmt("load", (cell, ops.ZERO), (var,)) for var, cell in handed]
+                    out += [Load(var, cell, ops.ZERO) for var, cell in handed]
         flush()
         return out
 
@@ -83,7 +96,7 @@ class Cutter:
         return handed
 
     def _guards(self, stmt: Stmt) -> bool:
-        lone = stmt.op == "if" and not stmt.results and not stmt.blocks[1].body
+        lone = isinstance(stmt, If) and not stmt.results and not stmt.blocks[1].body
         return lone and any(map(self.bounds_lanes, ops.conjuncts(stmt.operands[0])))
 
     def _needed_outside(self, body: list[Stmt], kept: Sequence[Value]) -> set[Var]:
@@ -100,32 +113,32 @@ class Cutter:
 
     @staticmethod
     def _may_precede(stmt: Stmt, run: list[Stmt]) -> bool:
-        if stmt.contains == {"let"}:
+        if isinstance(stmt, Let):
             return True
-        return "store" not in stmt.contains and all(each.contains <= {"let", "load", "if"} for each in run)
+        return Effect.WRITES not in stmt.effects and all(each.effects <= {Effect.READS} for each in run)
 
     def _split(self, variables: Sequence[Var], values: Sequence[Value]) -> tuple[list[Stmt], list[Value]]:
         """The assignment of the varying ones among `variables`, and the values of the others."""
         pairs = list(zip(variables, values, strict=True))
         moved = [(var, x) for var, x in pairs if var in self.varying and x is not var and not ops.is_undefined(x)]
-        assign = Stmt("assign", tuple(x for _, x in moved), detail=tuple(var for var, _ in moved))
+        assign = Assign([var for var, _ in moved], [x for _, x in moved])
         return [assign] if moved else [], [x for var, x in pairs if var not in self.varying]
 
     def _with_assignments(self, stmt: Stmt) -> list[Stmt]:
         """Give a collective loop's varying variables their first values in the region before it."""
-        if stmt.op != "loop" or not _collective(stmt):
+        if not isinstance(stmt, Loop) or not _collective(stmt):
             return [stmt]
-        assign, firsts = self._split(stmt.blocks[0].params[1:], stmt.operands[2:])
-        return [*assign, replace(stmt, operands=(*stmt.operands[:2], *firsts))]
+        assign, firsts = self._split(stmt.block.params[1:], stmt.initial)
+        return [*assign, stmt.replace((stmt.start, stmt.stop, *firsts))]
 
     def _collective(self, stmt: Stmt, guard: Value) -> list[Stmt]:
-        if stmt.op == "barrier":
+        if isinstance(stmt, Barrier):
             return []
-        if stmt.op == "reduce":
-            return [replace(stmt, operands=(*stmt.operands, guard))]
+        if isinstance(stmt, Reduce):
+            return [stmt.replace((stmt.operands[0], guard))]
         results = tuple(var for var in stmt.results if var not in self.varying)
-        if stmt.op == "loop":
-            (block,) = stmt.blocks
+        if isinstance(stmt, Loop):
+            block = stmt.block
             index, *params = block.params
             self.aliases |= {r: p for r, p in zip(stmt.results, params, strict=True) if p in self.varying}
             if step := self._guarded_step(block):
@@ -134,19 +147,19 @@ class Cutter:
             else:
                 inner = self._side(block, params, block.yields[1:], guard, block.yields[:1])
             inner = replace(inner, params=(index, *[param for param in params if param not in self.varying]))
-            return [replace(stmt, results=results, blocks=(inner,))]
+            return [stmt.replace(results=results, blocks=(inner,))]
         (condition,) = stmt.operands
         if self.varying.isdisjoint(condition.free):
             sides = tuple(self._side(block, stmt.results, block.yields, guard) for block in stmt.blocks)
-            return [replace(stmt, results=results, blocks=sides)]
+            return [stmt.replace(results=results, blocks=sides)]
         out: list[Stmt] = []
         for block, holds in zip(stmt.blocks, (condition, ops.negate(condition)), strict=True):
             side = self._side(block, stmt.results, block.yields, ops.conjoin([guard, holds]))
-            if all(each.op == "region" for each in side.body):
+            if all(isinstance(each, Region) for each in side.body):
                 out += side.body
             else:
                 anyone = Var(ir.BOOL, "any")
-                out += [Stmt("reduce", (holds, guard), (anyone,), (), "or"), Stmt("if", (anyone,), (), (side, Block()))]
+                out += [Reduce(anyone, "or", holds, guard), If(anyone, side)]
         return out
 
     def _guarded_step(self, block: Block) -> Stmt | None:
@@ -154,7 +167,7 @@ class Cutter:
         if block.yields[0] is not ops.TRUE or len(block.body) != 1:
             return None
         (step,), params = block.body, block.params[1:]
-        if step.op != "if" or step.detail != STILL_RUNNING or not set(params) <= self.varying:
+        if not isinstance(step, If) or not step.some_take_it or not set(params) <= self.varying:
             return None
         return step if self.bounds_lanes(step.operands[0]) else None
 

@@ -7,15 +7,37 @@ other argument overlaps it. Size and overlap are tested at run time.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.ir import Block, Stmt, Value, Var
-from hal_core.compiler.passes.dependence import pointer_origins
+from hal_core.compiler import ir
+from hal_core.compiler.ir import (
+    Access,
+    Atomic,
+    AtomicOperation,
+    Block,
+    If,
+    Let,
+    Load,
+    Loop,
+    LoopMode,
+    Stmt,
+    Store,
+    Value,
+    Var,
+    ops,
+)
+from hal_core.compiler.ir.dependence import pointer_origins
 from hal_core.compiler.program import ArrayParam, Program
 
 _CAPACITY = 1 << 16
-_MERGE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
+_MERGE: dict[AtomicOperation, AtomicOperation] = {
+    "add": "add",
+    "sub": "add",
+    "min": "min",
+    "max": "max",
+    "and": "and",
+    "or": "or",
+    "xor": "xor",
+}
 
 
 def _neutral(operation: str, type: ir.Type) -> Value:
@@ -23,17 +45,17 @@ def _neutral(operation: str, type: ir.Type) -> Value:
     return ops.const(type, {"min": high, "max": low, "and": -1}.get(operation, -0.0))
 
 
-def _targets(program: Program, body: Block) -> dict[ArrayParam, str]:
+def _targets(program: Program, body: Block) -> dict[ArrayParam, AtomicOperation]:
     origins = pointer_origins(body)
     statements = list(ir.walk(body.body))
     read = set(ir.free_of(value for stmt in statements for value in stmt.operands))
     read |= ir.free_of(value for stmt in statements for block in stmt.blocks for value in block.yields)
-    uses: dict[Var, set[str | None]] = {}
+    uses: dict[Var, set[AtomicOperation | None]] = {}
     for stmt in statements:
-        if stmt.op in ("load", "store", "atomic"):
-            blind = stmt.op == "atomic" and stmt.results[0] not in read
-            for pointer in origins(stmt.operands[0]):
-                use = _MERGE.get(stmt.detail) if blind and pointer is stmt.operands[0] else None
+        if isinstance(stmt, Access):
+            merge = _MERGE.get(stmt.operation) if isinstance(stmt, Atomic) and stmt.results[0] not in read else None
+            for pointer in origins(stmt.pointer):
+                use = merge if pointer is stmt.pointer else None
                 uses.setdefault(pointer, set()).add(use)
     targets = {}
     for param in program.params:
@@ -60,19 +82,17 @@ def _addresses(param: ArrayParam) -> list[Value]:
 
 
 def _redirect(block: Block, pointer: Var, copy: Var, gather: Value, low: Value) -> Block:
-    body = []
+    body: list[Stmt] = []
     for stmt in block.body:
-        if stmt.op == "atomic" and stmt.operands[0] is pointer:
-            local = replace(stmt, operands=(copy, ops.sub(stmt.operands[1], low), *stmt.operands[2:]))
-            stmt = Stmt("if", (gather,), (), (Block((local,)), Block((stmt,))))
-        elif stmt.blocks:
-            stmt = replace(stmt, blocks=tuple(_redirect(inner, pointer, copy, gather, low) for inner in stmt.blocks))
-        body.append(stmt)
-    return replace(block, body=tuple(body))
+        if isinstance(stmt, Atomic) and stmt.pointer is pointer:
+            body.append(If(gather, Block((stmt.at(copy, ops.sub(stmt.offset, low)),)), Block((stmt,))))
+        else:
+            body.append(stmt.map_blocks(lambda inner: _redirect(inner, pointer, copy, gather, low)))
+    return block.with_body(body)
 
 
 def _each(count: Value, index: Var, *body: Stmt) -> Stmt:
-    return Stmt("loop", (ops.ZERO, count), (), (Block(body, (ops.TRUE,), (index,)),), "rows")
+    return Loop(ops.ZERO, count, Block(body, (ops.TRUE,), (index,)), mode=LoopMode.ITEMS)
 
 
 def privatize(program: Program, body: Block, items: Value) -> tuple[Block, dict[Var, int]]:
@@ -92,20 +112,15 @@ def privatize(program: Program, body: Block, items: Value) -> tuple[Block, dict[
         copies[copy] = _CAPACITY
         neutral, total, word = _neutral(operation, element), Var(element), ir.TYPES[f"uint{element.bits}"]
         changed = ops.make("ne", ops.make("bitcast", total, to=word), ops.make("bitcast", neutral, to=word))
-        apply = Stmt("atomic", (param.pointer, ops.add(index, origin), total), (Var(element),), (), operation)
+        apply = Atomic(Var(element), operation, param.pointer, ops.add(index, origin), total)
         used = ops.select(gather, count, ops.ZERO)
         body = Block(
             (
-                Stmt("let", (ops.conjoin(tests),), (gather,)),
-                Stmt("let", (low,), (origin,)),
-                _each(used, index, Stmt("store", (copy, index, neutral))),
+                Let(gather, ops.conjoin(tests)),
+                Let(origin, low),
+                _each(used, index, Store(copy, index, neutral)),
                 *_redirect(body, param.pointer, copy, gather, origin).body,
-                _each(
-                    used,
-                    index,
-                    Stmt("load", (copy, index), (total,)),
-                    Stmt("if", (changed,), (), (Block((apply,)), Block())),
-                ),
+                _each(used, index, Load(total, copy, index), If(changed, Block((apply,)))),
             )
         )
     return body, copies

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.compiler.frontend.intrinsics import shuffle
-from hal_core.language import barrier, bitcast, group_size, local_id, shared
+from hal_core.compiler.frontend.intrinsics import barrier, bitcast, group_size, local_id, shared, shuffle
 
 __hal_library__ = True
 

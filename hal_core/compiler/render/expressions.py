@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import struct
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.dialect import Dialect
-from hal_core.compiler.ir import Const, Op, Type
+from hal_core.compiler import ir
+from hal_core.compiler.ir import Const, Op, Type, ops
+from hal_core.compiler.render.dialect import Dialect
 
 TYPEDEFS = """typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32; typedef unsigned long long u64;
@@ -70,8 +70,8 @@ def is_half(type: Type) -> bool:
     return type.kind == "f" and type.bits == 16
 
 
-class Speller:
-    """Spells expressions, and collects the helper functions that they call."""
+class Expressions:
+    """Renders expressions, and collects the helper functions that they call."""
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect

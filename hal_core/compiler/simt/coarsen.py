@@ -6,10 +6,8 @@ That is done where no index check can fail. Elsewhere the thread takes its items
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from hal_core.compiler import ir, ops
-from hal_core.compiler.ir import Block, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.ir import Block, Effect, If, Loop, LoopMode, Value, Var, ops
 from hal_core.compiler.passes.simplify import simplify
 from hal_core.compiler.passes.speculate import Landmarks, usual_case
 
@@ -21,16 +19,16 @@ _LONGEST = 64
 
 
 def suits(body: Block) -> bool:
-    kinds = [stmt.op for stmt in ir.walk(body.body)]
-    return len(kinds) <= _LONGEST and set(kinds) <= {"let", "load", "store", "check", "if"}
+    short = len(list(ir.walk(body.body))) <= _LONGEST
+    return short and body.effects <= {Effect.READS, Effect.WRITES, Effect.FAULTS}
 
 
-def coarsen(body: Block, turn: Var, turns: Value, landmarks: Landmarks) -> Block:
-    """`body` for each `turn` below `turns`, which is 1 or `ITEMS`."""
-    whole = Stmt("loop", (ops.ZERO, ops.integer(ITEMS)), (), (Block(body.body, (ops.TRUE,), (turn,)),), "rare")
+def coarsen(body: Block, item: Var, count: Value, landmarks: Landmarks) -> Block:
+    """`body` for each `item` below `count`, which is 1 or `ITEMS`."""
+    whole = Loop(ops.ZERO, ops.integer(ITEMS), Block(body.body, (ops.TRUE,), (item,)), mode=LoopMode.COLD)
     test, usual = usual_case(whole, 1, landmarks)
-    copies = [simplify(simplify(body, usual), {turn: ops.integer(k)}).body for k in range(ITEMS)]
+    copies = [simplify(simplify(body, usual), {item: ops.integer(k)}).body for k in range(ITEMS)]
     steps = sorted((step, k) for k, copy in enumerate(copies) for step in range(len(copy)))
     interleaved = Block(tuple(copies[k][step] for step, k in steps))
-    one_by_one = Block((replace(whole, operands=(ops.ZERO, turns)),))
-    return Block((Stmt("if", (ops.conjoin([ops.lt(ops.ONE, turns), test]),), (), (interleaved, one_by_one)),))
+    one_by_one = Block((whole.replace((ops.ZERO, count)),))
+    return Block((If(ops.conjoin([ops.lt(ops.ONE, count), test]), interleaved, one_by_one),))

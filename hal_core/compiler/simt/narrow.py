@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from hal_core.compiler import ops
-from hal_core.compiler.ir import I32, I64, Block, Op, Stmt, Value, Var
+from hal_core.compiler.ir import I32, I64, Access, Block, Let, Loop, Op, Stmt, Value, Var, ops
+from hal_core.compiler.ir.dependence import pointer_origins
 from hal_core.compiler.passes.affine import split_constant
-from hal_core.compiler.passes.dependence import pointer_origins
 from hal_core.compiler.program import ArrayParam, Program
 
 _MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor"})
@@ -65,24 +64,22 @@ class _Narrower:
         return tuple(map(self.statement, block.body))
 
     def statement(self, stmt: Stmt) -> Stmt:
-        if stmt.op == "loop":
-            (block,) = stmt.blocks
+        if isinstance(stmt, Loop):
+            block = stmt.block
             index = self.variable(block.params[0], all(map(_fits, stmt.operands[:2])))
             params = [self.variable(param) for param in block.params[1:]]
             results = tuple(self.variable(r, p.type is I32) for r, p in zip(stmt.results, params, strict=True))
             operands = self.into([index, index, *params], stmt.operands)
             body = self.block(block)
             yields = (self.value(block.yields[0]), *self.into(params, block.yields[1:]))
-            return Stmt("loop", operands, results, (Block(body, yields, (index, *params)),), stmt.detail)
+            return stmt.replace(operands, results, [Block(body, yields, (index, *params))])
         results = tuple(map(self.variable, stmt.results))
-        operands = self.into(results, stmt.operands) if stmt.op == "let" else tuple(map(self.value, stmt.operands))
-        if stmt.op in ("load", "store", "atomic") and self.large.isdisjoint(self.origins(stmt.operands[0])):
-            base, constant = split_constant(
-                stmt.operands[1]
-            )  # A valid offset into a small array fits, however it came about.
+        operands = self.into(results, stmt.operands) if isinstance(stmt, Let) else tuple(map(self.value, stmt.operands))
+        if isinstance(stmt, Access) and self.large.isdisjoint(self.origins(stmt.pointer)):
+            base, constant = split_constant(stmt.offset)  # A valid offset into a small array fits, whatever its terms.
             operands = (operands[0], ops.add(ops.cast(self.low(base), I64), ops.integer(constant)), *operands[2:])
         blocks = tuple(Block(self.block(block), self.into(results, block.yields)) for block in stmt.blocks)
-        return Stmt(stmt.op, operands, results, blocks, stmt.detail)
+        return stmt.replace(operands, results, blocks)
 
 
 def narrow(program: Program, body: Block) -> Block:

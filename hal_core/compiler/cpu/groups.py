@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.language import barrier, group_size, local_id, shared
+from hal_core.compiler.frontend.intrinsics import barrier, group_size, local_id, shared
 
 __hal_library__ = True
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.compiler.ir import BOOL, F32, F64, I32, I64, U32, U64, Const, Op, Type, Value, Var
+from hal_core.compiler.ir.values import BOOL, F32, F64, I32, I64, U32, U64, Const, Op, Type, Value, Var
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 

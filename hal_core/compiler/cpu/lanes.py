@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import replace
+from typing import cast
 
-from hal_core.compiler import ir, ops
-from hal_core.compiler.host.regions import slots_for
-from hal_core.compiler.ir import Block, Stmt, Value, Var
+from hal_core.compiler import ir
+from hal_core.compiler.cpu.regions import slots_for
+from hal_core.compiler.ir import (
+    Assign,
+    Block,
+    Effect,
+    If,
+    Load,
+    Loop,
+    LoopMode,
+    Reduce,
+    Region,
+    Stmt,
+    Store,
+    Value,
+    Var,
+    ops,
+)
 from hal_core.compiler.passes import speculate
 from hal_core.compiler.passes.affine import Comparison, Span
 from hal_core.compiler.passes.simplify import simplify
@@ -46,20 +61,20 @@ class Lanes:
 
     def lower(self, block: Block) -> Block:
         for stmt in ir.walk(block.body):
-            if stmt.op in ("region", "reduce"):
+            if isinstance(stmt, Region | Reduce):
                 self.crossing |= stmt.free & self.varying
         return self._block(block)
 
     def _block(self, block: Block) -> Block:
         body: list[Stmt] = []
         for stmt in block.body:
-            if stmt.op == "region":
+            if isinstance(stmt, Region):
                 body += self._region(stmt.operands[0], stmt.blocks[0])
-            elif stmt.op == "reduce":
+            elif isinstance(stmt, Reduce):
                 body.append(self._reduce(stmt))
             else:
-                body.append(replace(stmt, blocks=tuple(map(self._block, stmt.blocks))))
-        return replace(block, body=tuple(body))
+                body.append(stmt.map_blocks(self._block))
+        return block.with_body(body)
 
     def _array(self, var: Var) -> Var:
         var = self.aliases.get(var, var)
@@ -68,29 +83,29 @@ class Lanes:
         return self.slots[var]
 
     def _loads(self, variables: Set[Var]) -> list[Stmt]:
-        return [Stmt("load", (self._array(var), self.slot), (var,)) for var in ir.ordered(variables & self.varying)]
+        return [Load(var, self._array(var), self.slot) for var in ir.ordered(variables & self.varying)]
 
     def _store(self, var: Var, value: Value) -> Stmt:
-        return Stmt("store", (self._array(var), self.slot, value))
+        return Store(self._array(var), self.slot, value)
 
-    def _reduce(self, stmt: Stmt) -> Stmt:
+    def _reduce(self, stmt: Reduce) -> Stmt:
         value, guard = stmt.operands
         start = ops.const(value.type, value.low)
         totals = [Var(value.type, "total") for _ in self.lanes]
-        combined = ops.make(stmt.detail, totals[-1], ops.select(guard, value, start))
+        combined = ops.make(stmt.operation, totals[-1], ops.select(guard, value, start))
         body = self._loads(stmt.free)
         for k, span in reversed(list(enumerate(self.lanes))):
             result = Var(value.type) if k else stmt.results[0]
             block = Block(tuple(body), (ops.TRUE, combined), (span.index, totals[k]))
-            body = [Stmt("loop", (span.start, span.stop, totals[k - 1] if k else start), (result,), (block,), "rows")]
+            body = [Loop(span.start, span.stop, block, [totals[k - 1] if k else start], [result], LoopMode.ITEMS)]
             combined = result
         return body[0]
 
     def _region(self, guard: Value, block: Block) -> list[Stmt]:
         body: list[Stmt] = []
         for stmt in block.body:
-            if stmt.op == "assign":
-                body += map(self._store, stmt.detail, stmt.operands)
+            if isinstance(stmt, Assign):
+                body += map(self._store, stmt.targets, stmt.operands)
             else:
                 body += [stmt, *[self._store(var, var) for var in stmt.results if var in self.crossing]]
         short = len(self.lanes) > 1 and self.lanes[-1].stop.high <= _SHORT_ROW
@@ -115,20 +130,20 @@ class Lanes:
     def _nest(self, body: list[Stmt], bounds: list[tuple[Value, Value]]) -> list[Stmt]:
         for k, span in reversed(list(enumerate(self.lanes))):
             block = Block(tuple(body), (ops.TRUE,), (span.index,))
-            body = [Stmt("loop", bounds[k], (), (block,), "lanes" if k == len(self.lanes) - 1 else "rows")]
+            body = [Loop(*bounds[k], block, mode=LoopMode.LANES if k == len(self.lanes) - 1 else LoopMode.ITEMS)]
         return body
 
-    def _hoist(self, loop: Stmt, depth: int, short: bool) -> list[Stmt]:
-        (block,) = loop.blocks
-        if sum(stmt.op == "loop" for stmt in ir.walk([loop])) != depth or "print" in loop.contains:
+    def _hoist(self, nest: Stmt, depth: int, short: bool) -> list[Stmt]:
+        loop = cast(Loop, nest)
+        if sum(isinstance(stmt, Loop) for stmt in ir.walk([loop])) != depth or Effect.PRINTS in loop.effects:
             return list(speculate.hoist_checks(Block((loop,))).body)
         if short:
             return [speculate.either(loop, depth, self.landmarks)]
         if depth == 1:
             return speculate.split(loop, self.landmarks)
-        inner = [part for stmt in block.body for part in self._hoist(stmt, depth - 1, short)]
-        return [replace(loop, blocks=(replace(block, body=tuple(inner)),))]
+        inner = [part for stmt in loop.block.body for part in self._hoist(stmt, depth - 1, short)]
+        return [loop.replace(blocks=[loop.block.with_body(inner)])]
 
 
 def _guarded(test: Value, body: list[Stmt]) -> list[Stmt]:
-    return body if test is ops.TRUE else [Stmt("if", (test,), (), (Block(tuple(body)), Block()))]
+    return body if test is ops.TRUE else [If(test, Block(tuple(body)))]
