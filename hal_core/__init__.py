@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from hal_core.arrays.array import Array
-from hal_core.arrays.copying import copy
-from hal_core.arrays.creation import array, asarray, device_of, empty, from_dlpack, full, ones, zeros
+from hal_core.arrays.assignment import copy
+from hal_core.arrays.creation import array, asarray, empty, from_dlpack, full, ones, zeros
 from hal_core.arrays.mirrored import Mirrored
 from hal_core.arrays.operations import OPERATIONS as _OPERATIONS
 from hal_core.compiler.annotations import Const, Static
@@ -20,12 +20,16 @@ from hal_core.errors import (
     UnsupportedError,
 )
 from hal_core.kernels.kernel import Kernel, kernel
+from hal_core.ops import defaults as _defaults
 from hal_core.plugin import hookimpl
+from hal_core.runtime import dynamo as _dynamo
+from hal_core.runtime import registry as _registry
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import unforked as _unforked
 from hal_core.runtime.registry import backends, register
 from hal_core.runtime.selection import current_device, device, device_for_rank, devices, set_device
 from hal_core.runtime.streams import Event, Stream, current_stream
+from hal_core.system.forking import unforked as _unforked
+from hal_core.trees.placement import device_of
 from hal_core.trees.structure import node
 
 __all__ = [
@@ -123,10 +127,16 @@ __all__ = [
     "zeros",
 ]
 
+# The lower layers reach the higher ones only through what is given to them here.
+# A trace goes around a shadow, so that it leaves out the shadow's own work.
+_registry.set_builtins(_defaults, shadow="hal_core.wrappers.shadow", trace="hal_core.wrappers.trace")
+_OPERATIONS.provide("hal_core.arrays.assignment", "assign")
+_OPERATIONS.provide("hal_core.arrays.copying", "duplicate", "fill", "route")
+_OPERATIONS.provide("hal_core.ops.copies", "copy_by_kernel", "fill_by_kernel")
 _OPERATIONS.provide("hal_core.arrays.exporting", "capsule", "dlpack_device", "interface")
 _OPERATIONS.provide("hal_core.arrays.pickling", "reduce", "deep_copy")
 _OPERATIONS.provide(
-    "hal_core.portable.comparisons", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "contains"
+    "hal_core.ops.comparisons", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "contains"
 )
 
 if TYPE_CHECKING:
@@ -165,9 +175,9 @@ if TYPE_CHECKING:
     )
     from hal_core.kernels.graphs import Graph, capture
     from hal_core.kernels.native import native_function, native_kernel
-    from hal_core.portable.elementwise import elementwise, sigmoid
-    from hal_core.portable.philox import philox
-    from hal_core.portable.reductions import argmax, max, min, sum
+    from hal_core.ops.elementwise import elementwise, sigmoid
+    from hal_core.ops.philox import philox
+    from hal_core.ops.reductions import argmax, max, min, sum
     from hal_core.random import Generator, default_rng, seed
     from hal_core.transport.leases import StaleHandleError
     from hal_core.transport.machine import link, topology
@@ -181,14 +191,14 @@ else:
     _LAZY_NAMES = {
         **dict.fromkeys(("Graph", "capture"), "kernels.graphs"),
         **dict.fromkeys(("native_function", "native_kernel"), "kernels.native"),
-        **dict.fromkeys(("elementwise", "sigmoid"), "portable.elementwise"),
-        **dict.fromkeys(("argmax", "max", "min", "sum"), "portable.reductions"),
+        **dict.fromkeys(("elementwise", "sigmoid"), "ops.elementwise"),
+        **dict.fromkeys(("argmax", "max", "min", "sum"), "ops.reductions"),
         **dict.fromkeys(("Generator", "default_rng", "seed"), "random"),
         **dict.fromkeys(("link", "topology"), "transport.machine"),
         **dict.fromkeys(("SharedHandle", "share"), "transport.sharing"),
         "StaleHandleError": "transport.leases",
         "pointer_info": "transport.pointers",
-        "philox": "portable.philox",
+        "philox": "ops.philox",
         **dict.fromkeys(("free", "to", "to_numpy"), "trees.moving"),
         **dict.fromkeys(("Adapted", "ConvWeight", "Fill", "OneElement"), "trees.nodes"),
         "to_with_pullback": "trees.pullback",
@@ -207,3 +217,6 @@ else:
 
     def __dir__():
         return sorted({*globals(), *_LAZY_MODULES, *__all__})
+
+
+_dynamo.watch()  # Last, so that it finds the modules whole.

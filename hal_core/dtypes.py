@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hal_core.runtime.forking import unforked
+from hal_core.system.forking import unforked
 
 DType: TypeAlias = "np.dtype[Any]"
 HostArray: TypeAlias = "np.ndarray[Any, Any]"

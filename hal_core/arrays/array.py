@@ -180,7 +180,7 @@ class Array(NumberLike):
         return self._view(*layout.index(self._shape, self._strides, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        copying.assign(self[key], value)
+        OPERATIONS["assign"](self[key], value)
 
     def __len__(self) -> int:
         if not self._shape:
@@ -192,28 +192,28 @@ class Array(NumberLike):
 
     def fill(self, value: Any) -> None:
         """Set every element to a number."""
-        copying.fill(self, value)
+        OPERATIONS["fill"](self, value)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         """A dense copy of another dtype. With `copy=False`, this array itself if it has that dtype."""
         dtype = dtypes.resolve(dtype)
         self._live()
-        return copying.duplicate(self, dtype, self.device) if copy or dtype is not self._dtype else self
+        return self._duplicate(dtype, self.device) if copy or dtype is not self._dtype else self
 
     def copy(self) -> Array:
         """A dense copy on the same device."""
-        return copying.duplicate(self, self._dtype, self.device)
+        return self._duplicate(self._dtype, self.device)
 
     def to(self, device: DeviceSpec) -> Array:
         """This array if it is on `device`, else a copy there."""
         device = target(device)
-        return self if device is self._live().device else copying.duplicate(self, self._dtype, device)
+        return self if device is self._live().device else self._duplicate(self._dtype, device)
 
     def numpy(self) -> HostArray:
         """A fresh NumPy copy. Waits for the work that the values depend on."""
         self._live()
         result = np.empty(self._shape, self._dtype)
-        copying.route(result, self)
+        OPERATIONS["route"](result, self)
         return result
 
     def free(self) -> None:
@@ -257,6 +257,10 @@ class Array(NumberLike):
         state = "" if self._buffer.queue else ", freed"
         return f"hal.Array(shape={self._shape}, dtype={self._dtype}, device='{self.device}'{state})"
 
+    def _duplicate(self, dtype: DType, device: Device) -> Array:
+        made: Array = OPERATIONS["duplicate"](self, dtype, device)
+        return made
+
     def _live(self) -> Buffer:
         if self._buffer.queue is None:
             raise ValueError(f"this array on {self.device} has been freed")
@@ -289,6 +293,3 @@ class Array(NumberLike):
         geometry = _packed_geometry(self._shape, self._strides, self._dtype.itemsize)
         self._packed = packed = _pack_address(self._buffer.handle + self._offset) + geometry
         return packed
-
-
-from hal_core.arrays import copying  # noqa: E402  (copies make arrays, and arrays copy themselves)

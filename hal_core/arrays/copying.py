@@ -1,65 +1,47 @@
-"""Copies and fills between any two places and layouts."""
+"""Copies and fills between arrays of ours and of NumPy, in any two places and layouts."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hal_core import dtypes, layout
-from hal_core.arrays import array as arrays
-from hal_core.arrays import hosting, mirrored, staging, storage
+from hal_core import dtypes, host_memory, layout
+from hal_core.arrays import staging, storage
+from hal_core.arrays.array import Array
+from hal_core.arrays.operations import OPERATIONS
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
 from hal_core.plugin.providers import Handle
 from hal_core.plugin.transport import Transport
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import unforked
 
-_NUMBERS = (int, float, bool, complex)
+NUMBERS = (int, float, bool, complex)
 _RELAYED = 64 << 20
 """The most host memory that a copy between two devices with no link takes."""
 
 
-def copy(dst: arrays.Array | mirrored.Mirrored | HostArray, src: Any) -> None:
-    """Copy between arrays of equal shape, on any devices or the host, casting as NumPy's assignment does.
-
-    They may overlap. A host array may be changed as soon as this returns.
-    """
-    if type(dst) is not arrays.Array:
-        dst = storage.adopted(dst)
-        if isinstance(dst, mirrored.Mirrored):
-            src = mirrored.readable(src)
-            with mirrored.Lease([(dst, True)]):
-                return copy(dst._array(), src)
-        if isinstance(dst, np.ndarray):
-            dst = storage.host_array(dst)
-        elif not isinstance(dst, arrays.Array):
-            raise TypeError(f"the destination of a copy must be a hal.Array or a NumPy array, not {type(dst).__name__}")
-    _require_writable(dst)
-    if type(src) is not arrays.Array:
-        wanted_here = isinstance(src, mirrored.Mirrored) and isinstance(dst, np.ndarray)
-        src = src.read() if wanted_here else mirrored.readable(src)
-        src = src if isinstance(src, arrays.Array) else storage.host_array(src, dst.dtype)
-    if isinstance(src, arrays.Array):
+def copy(dst: Array | HostArray, src: Array | HostArray) -> None:
+    """Copy and cast between arrays of equal shape, which may overlap."""
+    require_writable(dst)
+    if isinstance(src, Array):
         src._live()
     if dst.shape != src.shape:
         raise ValueError(f"cannot copy an array of shape {src.shape} into one of shape {dst.shape}")
     route(dst, src)
 
 
-def route(dst: arrays.Array | HostArray, src: arrays.Array | HostArray) -> None:
+def route(dst: Array | HostArray, src: Array | HostArray) -> None:
     """`copy` with its checks done."""
-    if isinstance(dst, arrays.Array) and isinstance(src, arrays.Array) and dst._buffer.device is src._buffer.device:
+    if isinstance(dst, Array) and isinstance(src, Array) and dst._buffer.device is src._buffer.device:
         return None if 0 in dst._shape else within(dst, src)
     if recording.ACTIVE:
         recording.refuse("a transfer from or to the host or another device")
     if 0 in dst.shape:
-        if isinstance(dst, np.ndarray) and isinstance(src, arrays.Array):
+        if isinstance(dst, np.ndarray) and isinstance(src, Array):
             src.device._queue().synchronize()
     elif isinstance(dst, np.ndarray):
         if isinstance(src, np.ndarray):
@@ -72,16 +54,15 @@ def route(dst: arrays.Array | HostArray, src: arrays.Array | HostArray) -> None:
         _across(dst, src)
 
 
-def assign(dst: arrays.Array, value: Any) -> None:
-    """`dst[...] = value`, which broadcasts."""
-    if type(value) in _NUMBERS:
+def assign(dst: Array, value: Any) -> None:
+    """`dst[...] = value`, which broadcasts, for an array of ours or host data."""
+    if type(value) in NUMBERS:
         return fill(dst, value)
-    value = mirrored.readable(value)
-    if isinstance(value, arrays.Array):
+    if isinstance(value, Array):
         layout.broadcast(value._shape, value._strides, dst._shape)
         small = value if value.device is dst.device or value.size == dst.size else value.to(dst.device)
     else:
-        _require_writable(dst)
+        require_writable(dst)
         host = storage.host_array(value, dst.dtype)
         layout.broadcast(host.shape, host.strides, dst.shape)
         if host.size == 1:
@@ -93,7 +74,7 @@ def assign(dst: arrays.Array, value: Any) -> None:
 
 
 def _element(value: Any, dtype: DType) -> Any:
-    host = value.numpy() if isinstance(value, arrays.Array) else storage.host_array(value, dtype)
+    host = value.numpy() if isinstance(value, Array) else storage.host_array(value, dtype)
     if host.ndim or value is None or isinstance(value, str | bytes):
         raise TypeError(f"an array is filled with one number, not {value!r}")
     return dtypes.convert(host, dtype)[()]
@@ -102,9 +83,9 @@ def _element(value: Any, dtype: DType) -> Any:
 _known_element = functools.lru_cache(maxsize=256, typed=True)(_element)
 
 
-def fill(dst: arrays.Array, value: Any) -> None:
+def fill(dst: Array, value: Any) -> None:
     """Set every element of `dst` to one number."""
-    _require_writable(dst)
+    require_writable(dst)
     cacheable = type(value) is int or (type(value) is float and value)  # 0.0 equals -0.0.
     number = (_known_element if cacheable else _element)(value, dst._dtype)
     if 0 in dst._shape:
@@ -116,12 +97,12 @@ def fill(dst: arrays.Array, value: Any) -> None:
     shape, strides, _ = layout.simplest(dst._shape, dst._strides, dst._strides, size, size)
     dst = _laid_out(dst, shape, strides)
     if not device._queue().run((), (buffer,), device._memory.fill, dst, number, computes=False):
-        _kernels().fill(dst, number)
+        OPERATIONS["fill_by_kernel"](dst, number)
 
 
-def duplicate(src: arrays.Array | HostArray, dtype: DType, device: Device) -> arrays.Array:
+def duplicate(src: Array | HostArray, dtype: DType, device: Device) -> Array:
     """A new dense array with the values of `src`."""
-    if isinstance(src, arrays.Array):
+    if isinstance(src, Array):
         src._live()
     result = storage.allocate(src.shape, dtype, device)
     try:
@@ -132,23 +113,16 @@ def duplicate(src: arrays.Array | HostArray, dtype: DType, device: Device) -> ar
     return result
 
 
-def _require_writable(dst: arrays.Array | HostArray) -> None:
+def require_writable(dst: Array | HostArray) -> None:
     if not (dst.flags.writeable if isinstance(dst, np.ndarray) else dst._live() and dst._writable):
         raise ValueError("the destination array is read-only")
 
 
-@functools.cache
-def _kernels() -> Any:
-    """The core's copies in the kernel language, which need the compiler."""
-    with unforked():
-        return importlib.import_module("hal_core.portable.copies")
-
-
-def _laid_out(array: arrays.Array, shape: layout.Shape, strides: layout.Shape) -> arrays.Array:
+def _laid_out(array: Array, shape: layout.Shape, strides: layout.Shape) -> Array:
     return array if shape == array._shape and strides == array._strides else array._view(shape, strides)
 
 
-def within(dst: arrays.Array, src: arrays.Array) -> None:
+def within(dst: Array, src: Array) -> None:
     """`route` on one device."""
     target, source = dst._buffer, src._buffer
     device, size = target.device, dst._dtype.itemsize
@@ -165,10 +139,10 @@ def within(dst: arrays.Array, src: arrays.Array) -> None:
             return
     dst, src = _laid_out(dst, shape, dst_strides), _laid_out(src, shape, src_strides)
     if not queue.run((source,), (target,), memory.assign, dst, src):
-        _kernels().assign(dst, src)
+        OPERATIONS["copy_by_kernel"](dst, src)
 
 
-def _across(dst: arrays.Array, src: arrays.Array) -> None:
+def _across(dst: Array, src: Array) -> None:
     transport = dst.device._transport
     if transport and transport.reaches(src.device) and _direct(transport, dst, src):
         return
@@ -182,7 +156,7 @@ def _across(dst: arrays.Array, src: arrays.Array) -> None:
         _in_halves(_across, dst, src)
 
 
-def _direct(transport: Transport, dst: arrays.Array, src: arrays.Array) -> bool:
+def _direct(transport: Transport, dst: Array, src: Array) -> bool:
     """Copy over a link, which takes only dense arrays of one dtype. Each device sees to its own side's layout."""
     try:
         src = src if src.contiguous else duplicate(src, src.dtype, src.device)
@@ -205,7 +179,7 @@ def _direct(transport: Transport, dst: arrays.Array, src: arrays.Array) -> bool:
     return done
 
 
-def visible(array: arrays.Array, written: bool = False) -> HostArray:
+def visible(array: Array, written: bool = False) -> HostArray:
     """A NumPy view of a host-memory array, once its work is done. It stays valid if the array is freed."""
     queue, buffers, keeper = array.device._queue(), (array._buffer,), array._buffer.keeper
     queue.run(buffers, buffers if written else (), lambda stream: queue.synchronize(), computes=False)
@@ -229,17 +203,17 @@ def _made_dense(transfer: Callable[[Any, Any], None], dst: Any, src: Any, whole:
     _in_halves(transfer, dst, src)
 
 
-def _runs(array: arrays.Array, host: HostArray) -> list[staging.Run]:
+def _runs(array: Array, host: HostArray) -> list[staging.Run]:
     return staging.cut(array.handle, array._offset, host, array._dtype, staging.run_size(array.device, array.nbytes))
 
 
-def upload(dst: arrays.Array, src: HostArray) -> None:
+def upload(dst: Array, src: HostArray) -> None:
     """`route` from the host."""
     buffer, dtype = dst._buffer, dst._dtype
     device, dense = buffer.device, layout.is_dense(dst._shape, dst._strides, dtype.itemsize)
     direct = dense and src.dtype == dtype and src.flags.c_contiguous
     if device._host and (not direct or _shared(src, dst)):
-        hosting.assign(visible(dst, written=True), src, device.info.compute_units)
+        host_memory.assign(visible(dst, written=True), src, device.info.compute_units)
     elif not dense:
         _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dtype, device)))
     elif src.size * dtype.itemsize < staging.WORTHWHILE:
@@ -249,13 +223,13 @@ def upload(dst: arrays.Array, src: HostArray) -> None:
         device._queue().run((), (buffer,), staging.upload, device, _runs(dst, src), computes=False)
 
 
-def download(dst: HostArray, src: arrays.Array) -> None:
+def download(dst: HostArray, src: Array) -> None:
     """`route` to the host."""
     buffer, dtype = src._buffer, src._dtype
     device, dense = buffer.device, layout.is_dense(src._shape, src._strides, dtype.itemsize)
     direct = dst.dtype == dtype and dst.flags.c_contiguous
     if device._host and (not direct or not dense or _shared(dst, src)):
-        return hosting.assign(dst, visible(src), device.info.compute_units)
+        return host_memory.assign(dst, visible(src), device.info.compute_units)
     if not dense:
         return _made_dense(download, dst, src, lambda: download(dst, duplicate(src, dtype, device)))
     queue, landing = device._queue(), dst
@@ -270,7 +244,7 @@ def download(dst: HostArray, src: arrays.Array) -> None:
         dtypes.assign(dst, landing)
 
 
-def _shared(host: HostArray, array: arrays.Array) -> bool:
+def _shared(host: HostArray, array: Array) -> bool:
     """Whether two dense arrays of equal size in host memory overlap."""
     start: int = array._buffer.handle + array._offset
-    return abs(hosting.address(host) - start) < host.nbytes
+    return abs(host_memory.address(host) - start) < host.nbytes

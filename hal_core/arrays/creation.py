@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
 
 from hal_core import dtypes, layout
-from hal_core.arrays import copying, foreign, mirrored, storage
+from hal_core.arrays import assignment, copying, foreign, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType
@@ -16,7 +17,6 @@ from hal_core.layout import Shape
 from hal_core.plugin.providers import Kind
 from hal_core.runtime.device import Device, scope
 from hal_core.runtime.selection import DeviceSpec, target
-from hal_core.trees import structure
 
 _plans: BoundedCache[tuple[Any, Any], tuple[DType, Shape, Shape, int]] = BoundedCache(4096)
 """The dtype, shape, strides and block size for a shape and a dtype as users have spelled them."""
@@ -59,7 +59,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceSpec =
         value = value.numpy() if isinstance(value, Array) else storage.host_array(value, dtype)
     result = empty(shape, value.dtype if dtype is None else dtype, device=device, kind=kind)
     try:
-        copying.assign(result, value)
+        assignment.assign(result, value)
     except BaseException:
         result.free()
         raise
@@ -96,7 +96,7 @@ def _is_buffer(obj: Any) -> bool:
 
 def asarray(obj: Any, dtype: Any = None, *, device: DeviceSpec = None, copy: bool | None = None) -> Array:
     """`obj` as an array, on its own device unless one is given. It is copied only if need be, or as `copy` demands."""
-    obj = storage.adopted(obj)
+    obj = foreign.adopted(obj)
     if isinstance(obj, mirrored.Mirrored):
         obj = mirrored.readable(obj)
         obj = obj._view(obj.shape, obj.strides)
@@ -131,9 +131,9 @@ def _home(leaf: Any) -> Device | None:
     return foreign.home(leaf) if foreign.is_foreign(leaf) else None
 
 
-def device_of(obj: Any) -> Device | None:
-    """The device of an array or generator, or of all in a tree. NumPy's is the CPU. None if there is no data."""
-    found = dict.fromkeys(filter(None, map(_home, structure.reachable(obj))))
+def common_device(leaves: Iterable[Any]) -> Device | None:
+    """The one device of the arrays and generators among `leaves`. NumPy's is the CPU. None if there are none."""
+    found = dict.fromkeys(filter(None, map(_home, leaves)))
     if len(found) > 1:
         raise DeviceMismatchError(f"the arrays are on several devices: {' and '.join(sorted(map(str, found)))}")
     return next(iter(found), None)

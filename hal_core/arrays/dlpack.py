@@ -12,9 +12,9 @@ from hal_core.errors import UnsupportedError
 from hal_core.runtime import registry
 from hal_core.runtime.buffers import Buffer, opaque
 from hal_core.runtime.device import Device
-from hal_core.runtime.interrupts import Finalizer, finish
 from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import device as find_device
+from hal_core.system.interrupts import Finalizer, finish
 
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY, _COPIED = 1, 2

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hal_core import layout
+from hal_core.arrays.aliasing import View
 from hal_core.arrays.array import Exported
 from hal_core.dtypes import HostArray
-from hal_core.trees.aliases import View
 
 _ORIGIN = 1 << 60
 """Where memory is pretended to be, for NumPy to say whether two views overlap."""

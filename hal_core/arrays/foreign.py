@@ -10,9 +10,11 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from hal_core import dtypes, layout
-from hal_core.arrays import array as arrays
+from hal_core.arrays import dlpack
+from hal_core.arrays.array import Array
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
+from hal_core.runtime import addresses
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
 from hal_core.runtime.queues import Loan
@@ -45,7 +47,7 @@ Tensor: TypeAlias = _SpeaksDLPack | _HasInterface
 
 def is_foreign(obj: Any) -> bool:
     """Whether this is an array of a library other than NumPy."""
-    if isinstance(obj, (np.ndarray, arrays.Array, np.generic, type)):
+    if isinstance(obj, (np.ndarray, Array, np.generic, type)):
         return False
     if isinstance(obj, dict):  # One that gives its items as attributes may answer anything, or raise `KeyError`.
         return False
@@ -55,24 +57,19 @@ def is_foreign(obj: Any) -> bool:
 def home(obj: Any) -> Device:
     """The device that another library's array is on."""
     if hasattr(obj, "__dlpack_device__"):
-        from hal_core.arrays import dlpack
-
         return dlpack.home(obj)
-    from hal_core import pointer_info
-
     address = getattr(obj, _INTERFACE)["data"][0]
-    device = pointer_info(address).device if address else target("gpu")
-    if device._host:
+    found = addresses.locate(address, start=True)
+    device = (found and found.device) if address else target("gpu")
+    if not device or device._host:
         raise ValueError(f"this {type(obj).__name__} should be on a GPU, but none has the address {address:#x}")
     return device
 
 
-def take(obj: Any, aligned: bool = True) -> arrays.Array:
+def take(obj: Any, aligned: bool = True) -> Array:
     """An array that shares `obj`'s memory. The current stream waits for the work that its producer has queued."""
     if not hasattr(obj, "__dlpack_device__"):
         return _from_interface(obj)
-    from hal_core.arrays import dlpack
-
     if getattr(obj, "is_neg", bool)():  # PyTorch exports such a view without its sign.
         raise BufferError("this tensor is negated lazily: call .resolve_neg() first")
     array = dlpack.take(obj)
@@ -92,14 +89,19 @@ def take(obj: Any, aligned: bool = True) -> arrays.Array:
     return array
 
 
-def to_read(obj: Any) -> arrays.Array:
+def adopted(obj: Any) -> Any:
+    """Another library's array as one of ours on the same memory. NumPy's, and other things, stay as they are."""
+    return take(obj) if is_foreign(obj) else obj
+
+
+def to_read(obj: Any) -> Array:
     """`take` for a copy, to which it is no matter that a tensor has a gradient or a pending sign."""
     if hasattr(obj, "resolve_neg") and (obj.requires_grad or obj.is_conj() or obj.is_neg()):
         obj = obj.detach().resolve_conj().resolve_neg()
     return take(obj, aligned=False)
 
 
-def _from_interface(obj: Any) -> arrays.Array:
+def _from_interface(obj: Any) -> Array:
     described, name = getattr(obj, _INTERFACE), type(obj).__name__
     if described.get("mask") is not None:
         raise TypeError(f"a masked {name} cannot live on a device: pass its values and its mask as two arrays")
@@ -113,6 +115,4 @@ def _from_interface(obj: Any) -> arrays.Array:
     producer = 0 if stream == device.origin.dlpack_null_stream else stream
     queue.follow(device._queues.other(producer))
     loan = Loan(obj, producer)
-    return arrays.Array(
-        Buffer(device, address, 0, "device", queue, loan), dtype, shape, strides, 0, None, not read_only
-    )
+    return Array(Buffer(device, address, 0, "device", queue, loan), dtype, shape, strides, 0, None, not read_only)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes, layout
-from hal_core.arrays import array as arrays
-from hal_core.arrays import copying, storage
+from hal_core.arrays import copying, foreign, storage
+from hal_core.arrays.array import Array
 from hal_core.arrays.scalars import NumberLike
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import HalError
@@ -30,13 +30,13 @@ class _Pair:
 
     def __init__(self, host: HostArray, device: Device) -> None:
         self.host, self.device = host, device
-        self.array: arrays.Array | None = None
+        self.array: Array | None = None
         self.host_fresh, self.device_fresh = True, False
         self.writers = self.transfers = 0
         self.lock = threading.RLock()
         _alive.add(self)
 
-    def storage(self) -> arrays.Array:
+    def storage(self) -> Array:
         with self.lock:
             if self.array is None:
                 self.array = storage.allocate(self.host.shape, dtypes.resolve(self.host.dtype), self.device)
@@ -66,12 +66,12 @@ class Mirrored(NumberLike):
     shape: Shape
 
     def __init__(self, host_array: Any, device: DeviceSpec = None) -> None:
-        values = host_array.numpy() if isinstance(host_array, arrays.Array) else storage.host_array(host_array)
+        values = host_array.numpy() if isinstance(host_array, Array) else storage.host_array(host_array)
         self.dtype = dtypes.resolve(values.dtype)
         self.shape = values.shape
         self._pair = _Pair(np.array(values, self.dtype, order="C"), target(device))
         self._strides, self._offset = layout.dense_strides(self.shape, self.dtype.itemsize), 0
-        self._view: arrays.Array | None = None
+        self._view: Array | None = None
 
     @property
     def device(self) -> Device:
@@ -103,7 +103,7 @@ class Mirrored(NumberLike):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view = self[key]
-        if not isinstance(value, Mirrored | arrays.Array):
+        if not isinstance(value, Mirrored | Array):
             value = storage.host_array(value, self.dtype)
         layout.broadcast(value.shape, (0,) * value.ndim, view.shape)
         value = readable(value)  # Before the lease: two threads that each hold one lock would wait for ever.
@@ -171,7 +171,7 @@ class Mirrored(NumberLike):
         memory = self._pair.host.reshape(-1).view(np.uint8)
         return np.ndarray(self.shape, self.dtype, memory, self._offset, self._strides)
 
-    def _array(self) -> arrays.Array:
+    def _array(self) -> Array:
         """The device copy, fresh or not."""
         if self._view is None:
             self._view = self._pair.storage()._view(self.shape, self._strides, self._offset)
@@ -230,7 +230,7 @@ class Lease:
 def readable(x: Any) -> Any:
     """`x`, or if it is mirrored its fresh device copy, which the caller must not write."""
     if not isinstance(x, Mirrored):
-        return storage.adopted(x)
+        return foreign.adopted(x)
     with Lease([(x, False)]):
         return x._array()
 

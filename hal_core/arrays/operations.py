@@ -10,7 +10,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from hal_core.runtime.forking import unforked
+from hal_core.system.forking import unforked
 
 
 class _Table(dict[str, Callable[..., Any]]):

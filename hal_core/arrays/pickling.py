@@ -15,15 +15,15 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from hal_core import dtypes, layout
-from hal_core.arrays import copying, hosting, staging, storage
+from hal_core import dtypes, host_memory, layout
+from hal_core.arrays import copying, staging, storage
+from hal_core.arrays.aliasing import View
 from hal_core.arrays.array import Array
 from hal_core.arrays.footprints import footprint, locate
 from hal_core.arrays.replica import Replica
 from hal_core.layout import Shape
-from hal_core.runtime.forking import ForkSafeLock
 from hal_core.runtime.selection import device
-from hal_core.trees.aliases import View
+from hal_core.system.forking import ForkSafeLock
 
 
 class _Source:
@@ -70,7 +70,7 @@ def _owner(array: Array) -> tuple[object, int]:
     root, link = None, buffer.keeper if isinstance(buffer.keeper, np.ndarray) else None
     while link is not None:
         root, link = link if isinstance(link, np.ndarray) else root, getattr(link, "base", None)
-    return (buffer, array.offset) if root is None else (root, buffer.handle + array.offset - hosting.address(root))
+    return (buffer, array.offset) if root is None else (root, buffer.handle + array.offset - host_memory.address(root))
 
 
 @dataclass

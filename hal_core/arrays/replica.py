@@ -14,13 +14,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hal_core import layout
-from hal_core.arrays import copying, storage
+from hal_core.arrays import aliasing, copying, storage
+from hal_core.arrays.aliasing import View
 from hal_core.arrays.array import Array
 from hal_core.arrays.footprints import footprint, is_nested, line_through, locate, shadow
 from hal_core.dtypes import DType, HostArray
 from hal_core.runtime.device import Device
-from hal_core.trees import aliases
-from hal_core.trees.aliases import View
 
 _CROWD = 64
 _TEST, _MOVE = 256, 8192
@@ -140,4 +139,4 @@ def _tight_cover(members: list[_Member], parts: list[View]) -> View:
 
     if holds_all(parts[0]):
         return parts[0]
-    return next(filter(holds_all, (footprint(box.cover) for box in aliases.boxes(parts))), line_through(parts))
+    return next(filter(holds_all, (footprint(box.cover) for box in aliasing.boxes(parts))), line_through(parts))

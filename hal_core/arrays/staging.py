@@ -14,12 +14,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hal_core import dtypes
-from hal_core.arrays import hosting
+from hal_core import dtypes, host_memory
 from hal_core.dtypes import DType, HostArray
 from hal_core.plugin.providers import Handle
-from hal_core.runtime import chunks, crew
+from hal_core.runtime import chunks
 from hal_core.runtime.device import Device
+from hal_core.system import threads
 
 Part: TypeAlias = tuple[int, HostArray, DType]
 """An offset in a run, the host's array, and the dtype that it has on the device."""
@@ -27,7 +27,7 @@ Part: TypeAlias = tuple[int, HostArray, DType]
 Run: TypeAlias = tuple[Handle, int, int, list[Part]]
 """An allocation, an offset and a size in it, and what lies there. Bytes between the parts are copied too."""
 
-WORTHWHILE = hosting.SHARE
+WORTHWHILE = host_memory.SHARE
 """An array with fewer bytes goes straight to the driver."""
 
 _BYTE = np.dtype(np.uint8)
@@ -38,7 +38,7 @@ _BRIEF = 32 << 10
 def _threads(device: Device, total: int) -> int:
     """The CPU keeps to its own setting. For a device, two threads overlap a copy with a wait even on one core."""
     cores = device.info.compute_units if device._host else max(2, len(os.sched_getaffinity(0)))
-    return hosting.threads(total, cores)
+    return host_memory.thread_count(total, cores)
 
 
 def run_size(device: Device, total: int) -> int:
@@ -79,11 +79,11 @@ def _clean(run: Run) -> HostArray | None:
 
 def _copy(parts: list[Part], chunk: HostArray, up: bool) -> None:
     """Copy the parts into a chunk, or out of it."""
-    start = hosting.pointer(chunk)
+    start = host_memory.pointer(chunk)
     for position, host, dtype in parts:
         if host.nbytes < _BRIEF and host.dtype == dtype and host.flags.c_contiguous:
             there = start + position
-            hosting.move(there, host, host.nbytes) if up else hosting.move(host, there, host.nbytes)
+            host_memory.move(there, host, host.nbytes) if up else host_memory.move(host, there, host.nbytes)
         else:
             place = np.ndarray(host.shape, dtype, chunk, position)
             dtypes.assign(place, host) if up else dtypes.assign(host, place)
@@ -107,7 +107,7 @@ def _transfer(device: Device, runs: list[Run], stream: Handle, up: bool) -> None
     if len(runs) > 1 and device.streams:  # One waits, not all. And a runtime may have a stream that is per thread.
         device.streams.synchronize(stream)
     # Runs of many parts go first: they take longest, and the caller starts while the others still wake up.
-    crew.run(one, sorted(runs, key=lambda run: -len(run[3])), _threads(device, sum(run[2] for run in runs)))
+    threads.run(one, sorted(runs, key=lambda run: -len(run[3])), _threads(device, sum(run[2] for run in runs)))
 
 
 def upload(device: Device, runs: list[Run], stream: Handle) -> None:

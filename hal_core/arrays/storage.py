@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hal_core import dtypes, layout
-from hal_core.arrays import array as arrays
-from hal_core.arrays import foreign
-from hal_core.arrays.hosting import address, first_element, pointer, unowned
+from hal_core.arrays.array import Array
 from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import OutOfMemoryError
+from hal_core.host_memory import address, first_element, pointer, unowned
 from hal_core.layout import Shape
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
@@ -47,15 +46,15 @@ class Block(NamedTuple):
         strides, size = dense_block(tuple(shape[axis] for axis in order), dtype.itemsize)
         return Block(dtype, shape, tuple(strides[order.index(axis)] for axis in range(len(shape))), size)
 
-    def allocate(self, device: Device) -> arrays.Array:
+    def allocate(self, device: Device) -> Array:
         buffer = device._pool.take(self.size, "device", device._queue())
-        return arrays.Array(buffer, self.dtype, self.shape, self.strides)
+        return Array(buffer, self.dtype, self.shape, self.strides)
 
 
-def allocate(shape: Shape, dtype: DType, device: Device) -> arrays.Array:
+def allocate(shape: Shape, dtype: DType, device: Device) -> Array:
     """A new dense array."""
     strides, size = dense_block(shape, dtype.itemsize)
-    return arrays.Array(device._pool.take(size, "device", device._queue()), dtype, shape, strides)
+    return Array(device._pool.take(size, "device", device._queue()), dtype, shape, strides)
 
 
 def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
@@ -64,18 +63,13 @@ def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
         return obj
     if hasattr(obj, "mask") and isinstance(obj, np.ma.MaskedArray):
         raise TypeError("a masked array cannot live on a device: pass its .filled(), and its mask as another array")
-    if isinstance(obj, list | tuple) and obj and isinstance(obj[0], arrays.Array):
-        obj = [item.numpy() if isinstance(item, arrays.Array) else item for item in obj]
+    if isinstance(obj, list | tuple) and obj and isinstance(obj[0], Array):
+        obj = [item.numpy() if isinstance(item, Array) else item for item in obj]
     result = np.asarray(obj, None if isinstance(obj, np.ndarray | np.generic) else dtype)
     if dtype is not None and result.dtype.char in "gG":  # No device has long doubles, but they can be cast.
         result = result.astype(np.complex128 if result.dtype.kind == "c" else np.float64)
     dtypes.resolve(result.dtype)
     return result
-
-
-def adopted(obj: Any) -> Any:
-    """Another library's array as one of ours on the same memory. NumPy's, and other things, stay as they are."""
-    return foreign.take(obj) if foreign.is_foreign(obj) else obj
 
 
 def borrowable(host: HostArray) -> bool:
@@ -84,16 +78,16 @@ def borrowable(host: HostArray) -> bool:
     return host.dtype.isnative and host.flags.aligned and not any(stride % itemsize for stride in host.strides)
 
 
-def borrow(host: HostArray, device: Device) -> arrays.Array:
+def borrow(host: HostArray, device: Device) -> Array:
     """A borrowable NumPy array as an array of a host-memory device."""
     buffer = Buffer(device, address(host), 0, "device", device._queue(), host)
-    return arrays.Array(buffer, dtypes.resolve(host.dtype), host.shape, host.strides, 0, None, host.flags.writeable)
+    return Array(buffer, dtypes.resolve(host.dtype), host.shape, host.strides, 0, None, host.flags.writeable)
 
 
-_borrowed: BoundedCache[tuple[Any, ...], arrays.Array] = BoundedCache(256)
+_borrowed: BoundedCache[tuple[Any, ...], Array] = BoundedCache(256)
 
 
-def borrowed(host: Any) -> arrays.Array | None:
+def borrowed(host: Any) -> Array | None:
     """For fast paths: a NumPy array as an array on `cpu`, or None if it is something else or needs a copy.
 
     The result does not keep its memory alive, so it serves only for a call that ends before its caller returns.
@@ -111,7 +105,7 @@ def borrowed(host: Any) -> arrays.Array | None:
     return _borrowed.put((unowned(start), host.shape, host.strides, host.dtype, flags.writeable), array)
 
 
-def overlap(a: arrays.Array, b: arrays.Array, exact: bool) -> bool:
+def overlap(a: Array, b: Array, exact: bool) -> bool:
     """Whether two arrays of one device share a byte. Unless `exact`, a hard case counts as sharing."""
     first, second = a._buffer, b._buffer
     by_address = first.foreign or second.foreign

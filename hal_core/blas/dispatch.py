@@ -15,7 +15,7 @@ from hal_core.arrays.mirrored import Lease, Mirrored
 from hal_core.blas import plans
 from hal_core.blas.plans import Plan
 from hal_core.blas.routines import ROUTINES, Routine
-from hal_core.portable.outputs import check_distinct, check_exchange
+from hal_core.ops.outputs import check_distinct, check_exchange
 from hal_core.runtime import recording
 from hal_core.runtime.buffers import Buffer
 

@@ -16,11 +16,10 @@ from hal_core.caching import BoundedCache, cached_property
 from hal_core.errors import DeviceMismatchError
 from hal_core.kernels.fastpath import layout_key
 from hal_core.layout import Shape
+from hal_core.ops.blas import prepare, rivals_a_library
+from hal_core.ops.outputs import check_distinct
 from hal_core.plugin import capabilities
-from hal_core.plugin.providers import BlasCall
-from hal_core.portable.blas import PortableBlas, rivals_a_library
-from hal_core.portable.outputs import check_distinct
-from hal_core.runtime.forking import unforked
+from hal_core.plugin.providers import BlasCall, Replaceable
 
 View: TypeAlias = tuple[Shape, Shape, int]
 """A shape, strides in bytes, and the offset of the first element."""
@@ -98,28 +97,25 @@ class Plan:
 
     @cached_property
     def _provided(self) -> Callable[..., None] | None:
-        provider = self.device.provider("hal_blas")
-        return None if type(provider) is PortableBlas else provider.prepare(self._call)
+        provided: Callable[..., None] | None = self.device.provider("hal_blas").prepare(self._call)
+        return provided
 
     @cached_property
     def run(self) -> Callable[..., None]:
         """The provider's function of the stream, scalars and arrays, for a call with nothing empty or `copied`."""
-        return self._on_views(self._provided) if self._provided else self.kernels
+        run = self._provided
+        return self._on_views(run.run if isinstance(run, Replaceable) else run) if run else self.kernels
 
     @cached_property
     def kernels(self) -> Callable[..., None]:
         """The same function, from the portable kernels."""
-        return self._on_views(PortableBlas(self.device.info).prepare(self._call))
+        return self._on_views(prepare(self._call, self.device.info))
 
     @cached_property
     def records_kernels(self) -> bool:
         """Whether a capture takes `kernels` for `run`. Those join a GPU's graph, which a library's call cuts in two."""
-        if self.device.info.wave_size > 1 and rivals_a_library(self._call):
-            with unforked():
-                from hal_core.gpu.blas import VendorBlas
-
-            if type(self.device.provider("hal_blas")) is VendorBlas:  # A wrapper or a replacement sees every call.
-                return True
+        if isinstance(run := self._provided, Replaceable):
+            return run.always or (self.device.info.target.simt and rivals_a_library(self._call))
         return self._provided is None
 
     def _on_views(self, run: Callable[..., None]) -> Callable[..., None]:

@@ -14,12 +14,12 @@ import numpy as np
 from hal_core import layout
 from hal_core.arrays import copying, foreign, mirrored, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.hosting import address
 from hal_core.communicator import headers, packing, plan
 from hal_core.communicator.channel import Channel
 from hal_core.communicator.outline import outline_of
 from hal_core.communicator.plan import Call, Member, Parcel
 from hal_core.dtypes import DType, HostArray
+from hal_core.host_memory import address
 from hal_core.layout import Shape
 from hal_core.plugin import capabilities
 from hal_core.runtime import recording
@@ -107,7 +107,7 @@ class Cargo:
                 elif isinstance(leaf, Array):
                     self.leaves.append(leaf)
                 else:
-                    self.leaves.append(storage.adopted(leaf) if self.call.written else foreign.to_read(leaf))
+                    self.leaves.append(foreign.adopted(leaf) if self.call.written else foreign.to_read(leaf))
 
     def _load(self, settings: tuple[tuple[str, str], ...]) -> None:
         survey, self.addresses = self._survey()

@@ -19,7 +19,7 @@ from hal_core.dtypes import HostArray
 from hal_core.kernels.kernel import kernel
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.interrupts import Finalizer
+from hal_core.system.interrupts import Finalizer
 
 _LANES = 1024
 

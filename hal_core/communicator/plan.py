@@ -19,7 +19,7 @@ from hal_core.communicator.channel import PIECE
 from hal_core.communicator.outline import Outline
 from hal_core.communicator.ties import Form, Ties
 from hal_core.dtypes import DType, HostArray
-from hal_core.portable.outputs import overlaps_itself
+from hal_core.ops.outputs import overlaps_itself
 from hal_core.runtime.device import Device
 
 FUSED = 256 << 10

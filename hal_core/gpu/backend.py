@@ -17,7 +17,7 @@ from hal_core.gpu.providers import Context, GpuMemory, GpuStreams
 from hal_core.plugin.hooks import hookimpl
 from hal_core.plugin.providers import Backend, Blas, Compiled, DeviceInfo, Launcher, Memory, Streams
 from hal_core.plugin.transport import Transport
-from hal_core.runtime.forking import unforked
+from hal_core.system.forking import unforked
 
 if TYPE_CHECKING:
     from hal_core.compiler.program import Program

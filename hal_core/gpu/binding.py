@@ -11,7 +11,7 @@ from typing import Any
 import _cffi_backend
 
 from hal_core.errors import BackendError, DeviceUnavailableError
-from hal_core.runtime.native import open_library
+from hal_core.system.libraries import open_library
 
 
 def install_folders(

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hal_core.blas.routines import ROUTINES
 from hal_core.errors import BackendError, OutOfMemoryError
 from hal_core.gpu.blas_table import BlasLibrary
 from hal_core.gpu.graphs import no_other_capture
 from hal_core.gpu.providers import Context
-from hal_core.plugin.providers import Blas, BlasCall, ColumnMajor
-from hal_core.runtime.interrupts import uninterrupted
+from hal_core.plugin.providers import Blas, BlasCall, ColumnMajor, Replaceable
+from hal_core.system.interrupts import uninterrupted
 
 _INT_MAX = 2**31 - 1
 
@@ -40,9 +39,9 @@ class _Handle:
 
 
 @functools.cache
-def _maker(routine: str, parameters: tuple[str, ...], positions: tuple[tuple[str, int], ...], pairs: bool) -> Any:
+def _maker(parameters: tuple[str, ...], positions: tuple[tuple[str, int], ...], pairs: bool) -> Any:
     """Writes the call of one signature, so that each run only adds up addresses."""
-    scalars, arrays = ROUTINES[routine].scalars, dict(positions)
+    scalars, arrays = [name for name in ("alpha", "beta") if name in parameters], dict(positions)
 
     def argument(name: str) -> str:
         if name in scalars:  # cffi builds the array on the C stack.
@@ -92,13 +91,13 @@ class VendorBlas(Blas):
             raise BackendError(symbol, status, self.api.explain(status), self.context.name)
 
         positions = tuple((name, position) for name, (position, _) in columns.arrays.items())
-        make = _maker(call.routine, tuple(parameters), positions, dtype.kind == "c")
+        make = _maker(tuple(parameters), positions, dtype.kind == "c")
         # Scalars come from the host, so they are read at once. Results stay on the device, so nothing waits.
         mode = names.pointer_modes["out" in parameters]
         run: Callable[..., None] = make(
             self.handles, threading.get_ident, self._handle, mode, self.api.function(symbol), fail, **fixed
         )
-        return run if self.context.alone else functools.partial(self.context.call, run)
+        return Replaceable(run if self.context.alone else functools.partial(self.context.call, run))
 
     def _handle(self, stream: int, mode: int) -> _Handle:
         key = threading.get_ident(), stream

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from hal_core.gpu.providers import Context
-from hal_core.runtime.interrupts import Finalizer
+from hal_core.system.interrupts import Finalizer
 
 _busy = threading.Lock()
 """Held to capture and to destroy. Destroying a graph may wait for the device, and that spoils every open capture."""

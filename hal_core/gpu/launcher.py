@@ -15,9 +15,9 @@ from hal_core.compiler.render.gpu import ENTRY
 from hal_core.compiler.simt import lower
 from hal_core.errors import CompileError
 from hal_core.gpu.driver import Toolchain
+from hal_core.gpu.faults import FaultBuffer, FaultBuffers
 from hal_core.gpu.graphs import NativeGraph
 from hal_core.gpu.grids import grids as grids_of
-from hal_core.gpu.mailboxes import Mailbox, Mailboxes
 from hal_core.gpu.native import NativeExecutable
 from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Compiled, Executable, Launch, Launcher, NativeCode
@@ -75,7 +75,7 @@ class GpuLauncher(Launcher):
         self.driver = context.driver
         self.lock = threading.RLock()
         self.functions: dict[tuple[str | bytes, str], tuple[int, bytes]] = {}
-        self.mailboxes = Mailboxes(context)
+        self.fault_buffers = FaultBuffers(context)
 
     def load(self, program: Program, pieces: bool = False) -> _GpuExecutable:
         toolchain = self.toolchain()
@@ -90,7 +90,7 @@ class GpuLauncher(Launcher):
             ENTRY,
             lambda: _binary(program, source, toolchain, self.info.architecture),
         )
-        return _GpuExecutable(self, program, source, function, self.mailboxes.number(program.name, source.sites))
+        return _GpuExecutable(self, program, source, function, self.fault_buffers.number(program.name, source.sites))
 
     def load_native(self, code: NativeCode) -> Executable:
         def build() -> bytes:
@@ -113,7 +113,7 @@ class GpuLauncher(Launcher):
             return None
         graph = self.context.with_room(lambda: NativeGraph(self.context, steps, stream), "build a graph")
         prints = any(getattr(each.executable, "prints", False) for each in launches)
-        return self.mailboxes.printing(graph) if prints else graph
+        return self.fault_buffers.printing(graph) if prints else graph
 
     def _function(self, key: tuple[str | bytes, str], name: str, build: Callable[[], bytes]) -> int:
         """A kernel of a module that stays loaded."""
@@ -136,14 +136,14 @@ class GpuLauncher(Launcher):
             self.driver.unload_module(module)
             raise
 
-    def mailbox(self, stream: int, prints: bool) -> Mailbox:
-        return self.context.with_room(lambda: self.mailboxes.open(stream, prints), "launch a kernel")
+    def fault_buffer(self, stream: int, prints: bool) -> FaultBuffer:
+        return self.context.with_room(lambda: self.fault_buffers.open(stream, prints), "launch a kernel")
 
     def check(self, stream: int) -> None:
-        self.mailboxes.check(stream)
+        self.fault_buffers.check(stream)
 
     def forget(self, stream: int) -> None:
-        self.mailboxes.close(stream)
+        self.fault_buffers.close(stream)
 
     def again(self, call: Callable[[], int]) -> None:
         self.context.call(lambda: self.driver.check_launch(call()))
@@ -174,7 +174,7 @@ class _GpuExecutable(Executable):
             best = launcher.context.call(launcher.driver.best_block_size, function, limit)
             self.threads = 1 << max(best, 1).bit_length() - 1
 
-    def _planner(self, ndrange: tuple[int, ...], box: Mailbox) -> Callable[[int], _Calls]:
+    def _planner(self, ndrange: tuple[int, ...], box: FaultBuffer) -> Callable[[int], _Calls]:
         """Load what the range needs, and return what makes its calls on a stream. That loads and allocates nothing."""
         driver = self.launcher.driver
         grids = list(grids_of(self.program, self.source, ndrange, self.threads, driver))
@@ -194,7 +194,7 @@ class _GpuExecutable(Executable):
         plans = _Plans()
 
         def plan(stream: int) -> tuple[list[_Calls], _Calls]:
-            box = self.launcher.mailbox(stream, self.prints)
+            box = self.launcher.fault_buffer(stream, self.prints)
             box.holders.add(plans)
             calls = self._planner(ndrange, box)(stream)
             return plans.setdefault(stream, []), calls
@@ -202,7 +202,7 @@ class _GpuExecutable(Executable):
         launch: Callable[..., None] = self.make(plans, plan, self.launcher.again)
         if not self.prints:
             return launch
-        locked = self.launcher.mailboxes.printing(launch)
+        locked = self.launcher.fault_buffers.printing(launch)
 
         def plan_first(stream: int, *arguments: Any) -> None:
             if stream not in plans:  # Planning may trim the pool, which takes locks that come before ours.
@@ -234,11 +234,11 @@ class _GpuExecutable(Executable):
         return pack
 
     def bind(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[], None]:
-        calls_on = self._planner(ndrange, self.launcher.mailbox(stream, self.prints))
+        calls_on = self._planner(ndrange, self.launcher.fault_buffer(stream, self.prints))
         launch = self._packed(calls_on(stream), arguments)
-        return self.launcher.mailboxes.printing(launch) if self.prints else launch
+        return self.launcher.fault_buffers.printing(launch) if self.prints else launch
 
     def for_graph(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[int], None]:
         """A launch on whatever stream is being captured, which reports to the stream that will replay it."""
-        calls_on = self._planner(ndrange, self.launcher.mailbox(stream, self.prints))  # Before the capture begins.
+        calls_on = self._planner(ndrange, self.launcher.fault_buffer(stream, self.prints))  # Before the capture begins.
         return lambda captured: self._packed(calls_on(captured), arguments)()

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from hal_core.arrays.hosting import address
 from hal_core.errors import BackendError, OutOfMemoryError
 from hal_core.gpu.driver import Driver
+from hal_core.host_memory import address
 from hal_core.plugin.providers import Kind, Memory, Priority, Streams
 from hal_core.runtime import selection
 

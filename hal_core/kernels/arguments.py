@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import storage
+from hal_core.arrays import foreign, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.mirrored import Mirrored
 from hal_core.compiler.annotations import Const, Static
@@ -89,7 +89,7 @@ class Arguments:
             return values.retuple(
                 x, [self._add(item, name + label, role) for item, label in zip(x, labels, strict=True)]
             )
-        if role != "static" and (adopted := storage.adopted(x)) is not x:
+        if role != "static" and (adopted := foreign.adopted(x)) is not x:
             self.adopted, x = True, adopted
         if isinstance(x, Mirrored) and role != "static":
             self.mirrors[len(self.leaves)], x = x, x._array()

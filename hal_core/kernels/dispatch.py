@@ -26,8 +26,8 @@ from hal_core.layout import SMALL, Shape
 from hal_core.plugin.providers import Compiled, DeviceInfo
 from hal_core.runtime import recording, registry
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import unforked
 from hal_core.runtime.selection import current_device
+from hal_core.system.forking import unforked
 
 _SIGNATURES_KEPT = 512
 _CONSTANTS_KEPT = 8

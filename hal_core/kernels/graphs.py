@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from hal_core.errors import HalError
 from hal_core.plugin.providers import Handle, Launch
 from hal_core.runtime import recording
-from hal_core.runtime.interrupts import uninterrupted
 from hal_core.runtime.queues import Queue
 from hal_core.runtime.selection import DeviceSpec, target
+from hal_core.system.interrupts import uninterrupted
 
 
 class Graph:

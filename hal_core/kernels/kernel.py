@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from hal_core.kernels.options import Options
 from hal_core.kernels.reloading import Decorated
 from hal_core.plugin.providers import Compiled
-from hal_core.runtime import dynamo
-from hal_core.runtime.forking import unforked
+from hal_core.system.forking import unforked
 
 if TYPE_CHECKING:
     from hal_core.kernels.dispatch import Dispatcher
@@ -93,6 +92,3 @@ def kernel(
         return made
 
     return decorate if function is None else decorate(function)
-
-
-dynamo.watch()  # Last, so that it finds this module whole. Every program imports it.

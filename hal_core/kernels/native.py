@@ -16,7 +16,7 @@ import numpy as np
 from hal_core import dtypes, layout
 from hal_core.arrays import mirrored, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.creation import device_of
+from hal_core.arrays.creation import common_device
 from hal_core.caching import BoundedCache
 from hal_core.dtypes import DType
 from hal_core.errors import BackendError, HalError, UnsupportedError
@@ -108,7 +108,7 @@ class _Native:
             mirrored.call(lambda *plain: self._call(plain, run), zip(arguments, written, strict=True))
             return
         values = [self._value(parameter, x) for parameter, x in zip(self._given, arguments, strict=True)]
-        device = device_of([x for x in values if isinstance(x, Array)]) or target(None)
+        device = common_device(values) or target(None)
         device._require(capabilities.NATIVE, f"the native code {self.__name__}")
         run(device, values)
 

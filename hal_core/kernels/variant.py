@@ -21,7 +21,7 @@ from hal_core.plugin.providers import Executable, Launch
 from hal_core.runtime import recording
 from hal_core.runtime.buffers import Buffer
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import unforked
+from hal_core.system.forking import unforked
 
 _GROUP_ITEMS = 256
 

@@ -3,10 +3,10 @@
 The compiler's parts are in `hal_core.plugin.codegen`, so that listing backends does not import them.
 """
 
-from hal_core.arrays.hosting import address as host_address
-from hal_core.arrays.hosting import assign as assign_host
-from hal_core.arrays.hosting import view as view_host
 from hal_core.compiler.render.dialect import Dialect
+from hal_core.host_memory import address as host_address
+from hal_core.host_memory import assign as assign_host
+from hal_core.host_memory import view as view_host
 from hal_core.plugin import capabilities
 from hal_core.plugin.hooks import API_VERSION, hookimpl
 from hal_core.plugin.providers import (
@@ -25,13 +25,14 @@ from hal_core.plugin.providers import (
     Memory,
     NativeCode,
     Priority,
+    Replaceable,
     Rng,
     Streams,
 )
 from hal_core.plugin.transport import Agent, Link, MemoryPool, PointerInfo, Transport
-from hal_core.runtime.forking import ForkSafeLock, after_fork, before_fork, unforked
-from hal_core.runtime.interrupts import Finalizer, uninterrupted
-from hal_core.runtime.native import Library, open_library
+from hal_core.system.forking import ForkSafeLock, after_fork, before_fork, unforked
+from hal_core.system.interrupts import Finalizer, uninterrupted
+from hal_core.system.libraries import Library, open_library
 
 __all__ = [
     "API_VERSION",
@@ -58,6 +59,7 @@ __all__ = [
     "NativeCode",
     "PointerInfo",
     "Priority",
+    "Replaceable",
     "Rng",
     "Streams",
     "Transport",

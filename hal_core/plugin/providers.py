@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from hal_core.compiler.target import CPU, GPU, Target
 from hal_core.errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -40,6 +41,11 @@ class DeviceInfo:
     compute_units: int = 1
     integrated: bool = False
     """Whether it is a GPU inside the host's processor. One that is not is chosen first."""
+
+    @property
+    def target(self) -> Target:
+        """What the core's kernels are tuned for. A device with waves gives each work-item a thread."""
+        return CPU if self.wave_size == 1 else GPU._replace(wave_size=self.wave_size)
 
 
 @dataclass(frozen=True)
@@ -287,6 +293,20 @@ class BlasCall:
     shapes: tuple[tuple[int, ...], ...]
     strides: tuple[tuple[int, ...], ...]
     columns: ColumnMajor | None
+
+
+@dataclass(frozen=True)
+class Replaceable:
+    """A result of `Blas.prepare` in place of which a capture may record the core's kernels, which join a native graph.
+
+    It does so where those are about as fast, or `always`. A wrapper that returns a plain function sees all.
+    """
+
+    run: Callable[..., None]
+    always: bool = False
+
+    def __call__(self, *arguments: Any) -> None:
+        self.run(*arguments)
 
 
 class Blas(Protocol):

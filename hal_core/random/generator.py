@@ -12,21 +12,21 @@ import numpy as np
 from hal_core import dtypes, layout
 from hal_core.arrays import copying, mirrored, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.creation import device_of
+from hal_core.arrays.creation import common_device
 from hal_core.dtypes import DType, HostArray
 from hal_core.errors import DeviceMismatchError, UnsupportedError
 from hal_core.layout import Shape
+from hal_core.ops.outputs import check_distinct
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Engine
-from hal_core.portable.outputs import check_distinct
 from hal_core.random.state import State, integer, unsigned
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import unforked
 from hal_core.runtime.selection import DeviceSpec, target
+from hal_core.system.forking import unforked
 
 if TYPE_CHECKING:
-    from hal_core.portable.philox import Key
+    from hal_core.ops.philox import Key
 
 Out: TypeAlias = "Array | mirrored.Mirrored | HostArray | None"
 Into = TypeVar("Into", bound="Array | mirrored.Mirrored | HostArray")
@@ -112,7 +112,7 @@ class Generator:
     def reserve(self, n: int) -> tuple[Key, np.uint64]:
         """A key and the first of `n` counters, for `hal.philox(key, counter + i)`. The stream moves past them."""
         with unforked():
-            from hal_core.portable.philox import Key
+            from hal_core.ops.philox import Key
 
         count = unsigned(n, "the number of counters")
         recording.refuse("a reservation of random counters")
@@ -241,12 +241,12 @@ def _dtype(distribution: str, spec: Any, out: Out) -> DType:
 
 
 def _check(out: Array | mirrored.Mirrored | HostArray, shape: Shape | None, device: Device) -> None:
-    if (home := out.device if isinstance(out, Array) else device_of(out)) is not device:
+    if (home := out.device if isinstance(out, Array) else common_device([out])) is not device:
         raise DeviceMismatchError(f"a generator on {device} cannot fill an array on {home}: move it with .to(device)")
     if shape not in (None, out.shape):
         raise ValueError(f"the shape {shape} was asked for, but out has shape {out.shape}")
     if not isinstance(out, mirrored.Mirrored):
-        copying._require_writable(storage.host_array(out) if isinstance(out, np.ndarray) else out)
+        copying.require_writable(storage.host_array(out) if isinstance(out, np.ndarray) else out)
         check_distinct("a generator", "out", out.shape, out.strides, out.itemsize)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.runtime.forking import unforked
+from hal_core.system.forking import unforked
 
 STREAM_BITS = 56
 _NEW_KEYS = 0xFF << STREAM_BITS
@@ -71,7 +71,7 @@ class State:
 
     def new_key(self, index: int) -> int:
         with unforked():
-            from hal_core.portable.philox import Key, philox
+            from hal_core.ops.philox import Key, philox
 
         low, high, _, _ = philox(Key(self.key, _NEW_KEYS | self.stream), index)
         return int(high) << 32 | int(low)

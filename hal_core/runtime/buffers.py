@@ -9,8 +9,8 @@ import numpy as np
 
 from hal_core.dtypes import HostArray
 from hal_core.plugin.providers import Handle, Kind
-from hal_core.runtime.interrupts import Finalizer
 from hal_core.runtime.queues import Loan, Queue
+from hal_core.system.interrupts import Finalizer
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device

@@ -10,7 +10,7 @@ from hal_core.dtypes import HostArray
 from hal_core.errors import HalError, OutOfMemoryError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
-from hal_core.runtime.interrupts import move, uninterrupted
+from hal_core.system.interrupts import move, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device

@@ -10,9 +10,9 @@ from hal_core.errors import DeviceUnavailableError, UnsupportedError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Backend, DeviceInfo, Launcher, Memory, Streams
 from hal_core.plugin.transport import Transport
-from hal_core.runtime.forking import ForkSafeLock, after_fork, unforked
 from hal_core.runtime.pool import MemoryStats, Pool
 from hal_core.runtime.queues import Queue, Queues
+from hal_core.system.forking import ForkSafeLock, after_fork, unforked
 
 scope: ContextVar[tuple[Device | None, Any]] = ContextVar("hal_device", default=(None, None))
 """The current device, and the scope to go back to. Keeping the stack here lets threads share one `with device:`."""
@@ -65,11 +65,6 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<hal.Device {self} ({self.info.name})>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import hal_core
-
-        return hal_core.device, (str(self),)
 
     def _require(self, capability: str, purpose: str) -> None:
         if capability not in self.info.capabilities:

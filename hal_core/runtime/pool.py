@@ -19,9 +19,9 @@ from hal_core.errors import HalError, OutOfMemoryError
 from hal_core.plugin.providers import Handle, Kind
 from hal_core.runtime.buffers import Buffer, Keeper, opaque
 from hal_core.runtime.chunks import Chunks
-from hal_core.runtime.forking import ForkSafeLock, after_fork
-from hal_core.runtime.interrupts import Finalizer, uninterrupted
 from hal_core.runtime.queues import Queue
+from hal_core.system.forking import ForkSafeLock, after_fork
+from hal_core.system.interrupts import Finalizer, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.runtime.device import Device

@@ -23,8 +23,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from hal_core.errors import BackendError, DeviceMismatchError
 from hal_core.plugin.providers import Handle, Priority, Streams
 from hal_core.runtime import ordering, recording
-from hal_core.runtime.forking import ForkSafeLock
-from hal_core.runtime.interrupts import Finalizer, uninterrupted
+from hal_core.system.forking import ForkSafeLock
+from hal_core.system.interrupts import Finalizer, uninterrupted
 
 if TYPE_CHECKING:
     from hal_core.runtime.buffers import Buffer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import threading
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from hal_core.errors import DeviceUnavailableError, HalError
 from hal_core.plugin import hooks
 from hal_core.plugin.providers import Backend
 from hal_core.runtime.device import Device
-from hal_core.runtime.forking import ForkSafeLock, unforked
+from hal_core.system.forking import ForkSafeLock, unforked
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Entry:
     def _provider(self, hook: str, device: Device) -> Any:
         # pluggy calls the last registered plugin first, so the core goes in first, then the backend's own.
         manager = _manager()
-        manager.register(importlib.import_module("hal_core.portable.defaults"))
+        manager.register(_defaults)
         for name in sorted(_plugins, key=lambda name: name != self.plugin):
             manager.register(_plugins[name], name)
         return getattr(manager.hook, hook)(device=device)
@@ -81,6 +80,14 @@ _entries: dict[str, Entry] = {}
 _failures: dict[str, Entry] = {}
 _discovered = False
 _discovering: set[int] = set()
+_defaults: object = None
+_wrappers: dict[str, str] = {}
+
+
+def set_builtins(defaults: object, **wrappers: str) -> None:
+    """Take the plugin that answers last, and the modules of those that `HAL_<NAME>` turns on, the innermost first."""
+    global _defaults, _wrappers
+    _defaults, _wrappers = defaults, wrappers
 
 
 def _describe(error: BaseException) -> str:
@@ -131,8 +138,8 @@ def _load() -> list[tuple[Any, object]]:
     from importlib.metadata import EntryPoint, entry_points
 
     wrappers = [
-        EntryPoint(name, f"hal_core.wrappers.{name}", hooks.PROJECT)
-        for name in ("shadow", "trace")  # The later wraps the earlier, so a trace leaves out the shadow's own work.
+        EntryPoint(name, module, hooks.PROJECT)
+        for name, module in _wrappers.items()
         if os.environ.get(f"HAL_{name.upper()}", "").lower() not in ("", "0", "false", "no", "off")
     ]
     loaded: list[tuple[Any, object]] = []

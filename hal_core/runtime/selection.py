@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import operator
 import os
 import warnings
@@ -114,6 +115,9 @@ def device(spec: DeviceSpec = None) -> Device:
     if name != "gpu":  # A plugin that is registered later may be a better GPU.
         _named[spec] = result
     return result
+
+
+copyreg.pickle(Device, lambda chosen: (device, (str(chosen),)))
 
 
 def devices(backend: str | None = None) -> list[Device]:

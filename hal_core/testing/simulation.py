@@ -14,7 +14,7 @@ from hal_core.plugin import capabilities as known
 from hal_core.plugin.providers import DeviceInfo
 from hal_core.plugin.transport import Link
 from hal_core.runtime import registry, selection
-from hal_core.runtime.forking import ForkSafeLock
+from hal_core.system.forking import ForkSafeLock
 
 OPERATIONS = (
     *("allocate", "free", "upload", "download", "copy", "fill", "peer_copy", "load", "launch", "draw"),

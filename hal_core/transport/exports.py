@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from hal_core.arrays.array import Array
+from hal_core.runtime.addresses import provider
 from hal_core.runtime.buffers import Keeper
-from hal_core.runtime.interrupts import Finalizer
 from hal_core.runtime.queues import Queue
+from hal_core.system.interrupts import Finalizer
 from hal_core.transport.leases import Ledger, Ticket
-from hal_core.transport.machine import provider
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.plugin.providers import Handle
+from hal_core.runtime.addresses import provider
 from hal_core.runtime.buffers import Borrowed, Buffer, opaque
 from hal_core.runtime.device import Device
-from hal_core.runtime.interrupts import Finalizer, uninterrupted
+from hal_core.system.interrupts import Finalizer, uninterrupted
 from hal_core.transport import leases
 from hal_core.transport.exports import Source
-from hal_core.transport.machine import provider
 
 
 @dataclass

@@ -7,21 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from hal_core.errors import DeviceUnavailableError, HalError
-from hal_core.plugin.transport import Agent, Link, MemoryPool, Transport
+from hal_core.plugin.transport import Agent, Link, MemoryPool
 from hal_core.runtime import registry, selection
+from hal_core.runtime.addresses import provider
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec
 from hal_core.transport import host
-
-
-class _Silent(Transport):
-    """Stands for the provider of a backend that has none."""
-
-
-def provider(device: Device) -> Transport:
-    """A device's transport provider, or one that knows nothing. Raises if the device was lost in a fork."""
-    device._queues.usable()
-    return device._transport or _Silent()
 
 
 @dataclass(frozen=True)

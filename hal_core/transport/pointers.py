@@ -15,8 +15,8 @@ from hal_core.dtypes import HostArray
 from hal_core.errors import DeviceUnavailableError
 from hal_core.plugin import capabilities
 from hal_core.plugin.transport import PointerInfo
-from hal_core.runtime import registry, selection
-from hal_core.transport.machine import provider
+from hal_core.runtime import selection
+from hal_core.runtime.addresses import locate, provider
 
 _DLPACK_KINDS: dict[int, Literal["pinned", "managed"]] = {3: "pinned", 11: "pinned", 13: "managed"}
 """The DLPack device types that tell more than the device does."""
@@ -41,25 +41,12 @@ def pointer_info(array_or_address: Any) -> PointerInfo:
     address = operator.index(given)
     if not 0 <= address < 1 << 64:
         raise ValueError(f"an address is from 0 to 2**64 - 1, not {address}")
-    return _ask_everyone(address, start=True) or PointerInfo("host", selection.device("cpu"))
-
-
-def _ask_everyone(address: int, start: bool) -> PointerInfo | None:
-    """Without `start`, the address is the host's, so a runtime that has not started or cannot answer is left out."""
-    if not address:
-        return None
-    asked = [(entry.backend.gpu, entry) for entry in registry.entries().values() if entry.backend]
-    for gpu, entry in sorted(asked, key=lambda pair: pair[0]):
-        devices = entry.devices() if start or not gpu else entry.found
-        with contextlib.nullcontext() if start else contextlib.suppress(DeviceUnavailableError):
-            if devices and (found := provider(devices[0]).locate(address)):
-                return found
-    return None
+    return locate(address, start=True) or PointerInfo("host", selection.device("cpu"))
 
 
 def _of_numpy(array: HostArray) -> PointerInfo:
     cpu = selection.device("cpu")
-    if found := _ask_everyone(array.ctypes.data if array.size else 0, start=False):
+    if found := locate(array.ctypes.data if array.size else 0, start=False):
         return dataclasses.replace(found, device=cpu)
     while isinstance(array.base, np.ndarray):
         array = array.base
@@ -74,7 +61,7 @@ def _of_array(array: Array) -> PointerInfo:
     if buffer.foreign and device._host:
         if isinstance(buffer.owner, np.ndarray):
             return dataclasses.replace(_of_numpy(buffer.owner), device=device)
-        found = _ask_everyone(handle, start=False)
+        found = locate(handle, start=False)
     elif handle and isinstance(handle, int):
         transport = provider(device)
         with contextlib.suppress(DeviceUnavailableError):  # The array itself tells most of it.

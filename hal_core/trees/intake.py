@@ -19,7 +19,7 @@ from hal_core.arrays.array import Array
 from hal_core.arrays.mirrored import Mirrored, readable
 from hal_core.errors import UnsupportedError
 from hal_core.trees import structure
-from hal_core.trees.carrying import Source
+from hal_core.trees.transfer import Source
 
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 

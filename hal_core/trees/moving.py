@@ -18,9 +18,9 @@ from hal_core.arrays.mirrored import Mirrored
 from hal_core.dtypes import DType, HostArray
 from hal_core.random import Generator, defaults
 from hal_core.runtime.selection import DeviceSpec, target
-from hal_core.trees import carrying, intake, structure
-from hal_core.trees.carrying import Place, Source
+from hal_core.trees import intake, structure, transfer
 from hal_core.trees.nodes import Adapted, Lazy
+from hal_core.trees.transfer import Place, Source
 
 Tree = TypeVar("Tree")
 Untyped: TypeAlias = dict[Any, Any] | list[Any] | tuple[Any, ...] | Mirrored
@@ -157,7 +157,7 @@ class Move:
             given = [array.dtype for array in sources]
             kinds = list(map(self.kinds.get, copied, given))
             types = list(map(policy.__getitem__, given))
-            results.update(zip(copied, carrying.carry(sources, types, kinds, self.place, made), strict=True))
+            results.update(zip(copied, transfer.carry(sources, types, kinds, self.place, made), strict=True))
             results.update((twin, results[first]) for twin, first in self._twins)
             moved = self.flat.rebuilt(results)
         self._return_loans()

@@ -15,10 +15,10 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.layout import Shape
 from hal_core.runtime.selection import DeviceSpec, target
-from hal_core.trees import carrying, intake, structure
-from hal_core.trees.carrying import Place, Source
+from hal_core.trees import intake, structure, transfer
 from hal_core.trees.moving import Move, uncollected
 from hal_core.trees.nodes import Adapted, Lazy
+from hal_core.trees.transfer import Place, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def _pull_back(gradients: Any, root: _Branch | _Origin | None) -> Any:
     with batch.freed_on_error([]) as made:
         for place, returns in places.items():
             kinds = [(each.array.dtype, each.origin.dtype, each.origin.family) for each in returns]
-            copies = carrying.carry([x.array for x in returns], [x.origin.dtype for x in returns], kinds, place, made)
+            copies = transfer.carry([x.array for x in returns], [x.origin.dtype for x in returns], kinds, place, made)
             for each, copy in zip(returns, copies, strict=True):
                 order = each.origin.order
                 results[id(each)] = copy if list(order) == sorted(order) else copy.transpose(np.argsort(order).tolist())

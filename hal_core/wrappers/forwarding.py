@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import hal_core as hal
-from hal_core.plugin import Executable, Handle, Launch
+from hal_core.plugin import Executable, Handle, Launch, Replaceable
 
 Around: TypeAlias = Callable[[tuple[int, ...], Handle, Sequence[Any], Callable[[], None]], None]
 """Takes a launch's range, stream and arguments, and the call that makes it."""
@@ -67,6 +67,11 @@ class WatchedExecutable(Forwarding):
     def bind(self, ndrange: tuple[int, ...], stream: Handle, arguments: Sequence[Any]) -> Callable[[], None]:
         launch = self._inner.bind(ndrange, stream, arguments)
         return functools.partial(self._around, ndrange, stream, arguments, launch)
+
+
+def in_place_of(prepared: Callable[..., None], run: Callable[..., None]) -> Callable[..., None]:
+    """`run` as the result of `Blas.prepare`, such that a capture records what it would for `prepared`."""
+    return Replaceable(run, prepared.always) if isinstance(prepared, Replaceable) else run
 
 
 def key_of(handle: Handle) -> Hashable:

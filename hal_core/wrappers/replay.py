@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
-from hal_core.caching import cached_property
 from hal_core.plugin import Executable, Launcher
 from hal_core.plugin.codegen import Program
 from hal_core.wrappers import rounding
@@ -61,19 +60,16 @@ class Replay:
 
     def __init__(self, program: Program, host: Callable[[], Launcher]) -> None:
         self._program, self._host = program, host
+        self._plain = functools.cache(lambda: host().load(rounding.quiet(program)))
         self._noisy = functools.cache(self._load_noisy)
         self.unrepeatable = rounding.is_unrepeatable(program)
-
-    @cached_property
-    def _plain(self) -> Executable:
-        return self._host().load(rounding.quiet(self._program))
 
     def _load_noisy(self, direction: str, items: int) -> Executable:
         return self._host().load(rounding.perturbed(self._program, direction, items))
 
     def expected(self, ndrange: tuple[int, ...], values: Sequence[Any], before: Snapshot) -> Arrays | None:
         """The array arguments after the launch, or None if it faults."""
-        return _run(self._plain, ndrange, values, before)
+        return _run(self._plain(), ndrange, values, before)
 
     def wrong(
         self, ndrange: tuple[int, ...], values: Sequence[Any], before: Snapshot, found: Arrays, expected: Arrays

@@ -21,7 +21,14 @@ import hal_core as hal
 from hal_core.plugin import BlasCall, Handle, Launcher, assign_host
 from hal_core.wrappers import algebra, describe
 from hal_core.wrappers.describe import operand
-from hal_core.wrappers.forwarding import WatchedExecutable, WrappedLauncher, WrappedProvider, key_of, wrapping
+from hal_core.wrappers.forwarding import (
+    WatchedExecutable,
+    WrappedLauncher,
+    WrappedProvider,
+    in_place_of,
+    key_of,
+    wrapping,
+)
 from hal_core.wrappers.replay import Replay, unequal
 from hal_core.wrappers.snapshot import Snapshot, read
 
@@ -185,7 +192,8 @@ class _Rng(_Shadowed):
 class _Blas(_Shadowed):
     def prepare(self, call: BlasCall) -> Any:
         run = self._inner.prepare(call)
-        return functools.partial(self._call, call.routine, run) if run and call.routine in algebra.ROUTINES else run
+        checked = run and call.routine in algebra.ROUTINES
+        return in_place_of(run, functools.partial(self._call, call.routine, run)) if checked else run
 
     def _call(self, routine: str, run: Callable[..., None], stream: Handle, *operands: Any) -> None:
         arrays = [x for x in operands if isinstance(x, hal.Array)]

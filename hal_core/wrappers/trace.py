@@ -14,7 +14,7 @@ import hal_core as hal
 from hal_core.plugin import BlasCall, Executable, Handle, Kind, NativeCode
 from hal_core.wrappers import describe
 from hal_core.wrappers.describe import operand
-from hal_core.wrappers.forwarding import WatchedExecutable, WrappedLauncher, WrappedProvider, wrapping
+from hal_core.wrappers.forwarding import WatchedExecutable, WrappedLauncher, WrappedProvider, in_place_of, wrapping
 from hal_core.wrappers.timeline import NO_STREAM, Timeline
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class _Blas(_Traced):
             details = {"arguments": list(map(operand, operands))}
             self._record(call.routine, details, stream, lambda: run(stream, *operands))
 
-        return None if run is None else traced
+        return None if run is None else in_place_of(run, traced)
 
 
 class _Transport(_Traced):

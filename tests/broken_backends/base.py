@@ -15,8 +15,8 @@ import numpy as np
 
 import hal_core as hal
 from hal_core import plugin
+from hal_core.ops.rng import PortableRng
 from hal_core.plugin import codegen
-from hal_core.portable.rng import PortableRng
 
 sys.path.append(str(Path(__file__).parents[2] / "examples" / "hal-minimal"))  # It need not be installed.
 

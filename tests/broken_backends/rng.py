@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hal_core.portable.rng import PortableRng
+from hal_core.ops.rng import PortableRng
 
 from .catalog import broken
 

@@ -1,4 +1,4 @@
-"""What tests/test_rocm_topology.py runs, each in a process of its own: `python hsa_scenarios.py NAME [VALUE ...]`."""
+"""What test_rocm_topology.py runs, each in a process of its own: `python hsa_scenarios.py NAME [VALUE ...]`."""
 
 import ctypes
 import multiprocessing

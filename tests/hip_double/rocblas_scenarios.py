@@ -1,4 +1,4 @@
-"""What tests/test_rocblas_double.py runs, each in a process of its own: `python rocblas_scenarios.py NAME`."""
+"""What test_rocblas_double.py runs, each in a process of its own: `python rocblas_scenarios.py NAME`."""
 
 import ctypes
 import os

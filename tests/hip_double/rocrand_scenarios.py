@@ -1,4 +1,4 @@
-"""What tests/test_rocrand_double.py runs, each in a process of its own: `python rocrand_scenarios.py NAME`."""
+"""What test_rocrand_double.py runs, each in a process of its own: `python rocrand_scenarios.py NAME`."""
 
 import copy
 import gc

@@ -1,4 +1,4 @@
-"""What tests/test_rocm_double.py runs, each in a process of its own: `python scenarios.py NAME [ARGUMENT ...]`.
+"""What test_rocm_double.py runs, each in a process of its own: `python scenarios.py NAME [ARGUMENT ...]`.
 
 A scenario passes if it returns and the double has seen no misuse.
 """

@@ -1,6 +1,6 @@
 """Writes the pickles of the hal-core that is imported: `python tests/stored/write.py FOLDER`.
 
-Each folder beside this file was written by a release and never changes. `tests/test_stored.py` opens them all.
+Each folder beside this file was written by a release and never changes. `tests/stored/test_stored.py` opens them all.
 A release that stores something in a new form adds a folder.
 """
 

@@ -18,7 +18,7 @@ from types import FrameType
 import numpy as np
 
 import hal_core as hal
-from hal_core.runtime import forking
+from hal_core.system import forking
 
 from . import Run
 from .work import Work, add, check
