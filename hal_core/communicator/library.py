@@ -87,11 +87,7 @@ def awareness_setting() -> bool | None:
 @functools.cache
 def takes_pointers(device: Device) -> bool:
     """Whether the library says that it reaches this device's memory. Some name the backend, and some its language."""
-    from hal_core.gpu import GpuBackend
-
     library = ctypes.CDLL(mpi().__file__)  # A look-up goes on into the libraries that the module needs.
-    names = [device.backend]
-    if isinstance(device.origin, GpuBackend):
-        names.append(device.origin.toolchain.dialect.name)
+    names = {device.backend, device.origin.language()}
     queries = (getattr(library, f"MPIX_Query_{name}_support", None) for name in names)
     return any(query() == 1 for query in queries if query)

@@ -105,9 +105,7 @@ def packer(parcel: Parcel, addresses: HostArray) -> Packer:
         return None
     if parcel.home is None:
         return OnHost.of(parcel, addresses)
-    from hal_core.gpu.launcher import GpuLauncher
-
-    # Only there may one argument span many allocations. A wrapper around the launcher might read all of it.
-    if isinstance(parcel.home.provider("hal_launcher", required=False), GpuLauncher):
+    launcher = parcel.home.provider("hal_launcher", required=False)
+    if hasattr(type(launcher), "spans_allocations") and launcher.spans_allocations:
         return OnDevice(parcel.home, parcel, addresses)
     return None

@@ -91,6 +91,9 @@ class GpuBackend(Backend):
     def streams(self, index: int) -> Streams:
         return GpuStreams(self._context(index))
 
+    def language(self) -> str:
+        return self.toolchain.dialect.name
+
     def compile(self, program: Program, architecture: str) -> Compiled:
         from hal_core.gpu.launcher import build
 

@@ -70,6 +70,8 @@ def build(program: Program, toolchain: Toolchain, architecture: str) -> Compiled
 
 
 class GpuLauncher(Launcher):
+    spans_allocations = True
+
     def __init__(self, context: Context, device: Device, toolchain: Callable[[], Toolchain]) -> None:
         self.context, self.info, self.toolchain = context, device.info, toolchain
         self.driver = context.driver

@@ -137,6 +137,10 @@ class Backend(Protocol):
         """Why a declared capability is of no use for now, such as a library that is not installed. Users hear once."""
         return None
 
+    def language(self) -> str:
+        """What other libraries call its programming model, if not `name`. MPI is asked about both."""
+        return self.name
+
     def compile(self, program: Program, architecture: str) -> Compiled:
         """Build a kernel with no device present."""
         raise UnsupportedError(f"{self.name} cannot compile ahead of time: launch the kernel instead")
@@ -217,6 +221,12 @@ class NativeCode:
 
 class Launcher(Protocol):
     """Runs kernels on one device."""
+
+    spans_allocations: bool = False
+    """Whether an array argument may reach across allocations, and the unmapped gaps between them, by their addresses.
+
+    It counts only if the class has it, so a wrapper that forwards unknown names is never given such an array.
+    """
 
     @abstractmethod
     def load(self, program: Program) -> Executable:

@@ -68,6 +68,11 @@ class _Memory(_Traced):
 class _Launcher(_Traced, WrappedLauncher):
     _category = "launch"
 
+    @property
+    def spans_allocations(self) -> bool:
+        """A trace reads no argument's memory, so the wrapped launcher decides."""
+        return hasattr(type(self._inner), "spans_allocations") and self._inner.spans_allocations
+
     def load(self, program: Program) -> WatchedExecutable:
         details = {"source": describe.place(program), "math": program.math, "checked": program.checked}
         return self._load(program, details, functools.partial(describe.arguments, program), self._inner.load)

@@ -37,6 +37,47 @@ def test_two_ranks_on_the_rocm_double(install):  # noqa: F811
 
 
 @pytest.mark.parametrize(
+    ("wrappers", "launches"), [("", 2), ("trace", 2), ("trace shadow", 0), ("own", 0), ("trace own", 0)]
+)
+def test_one_kernel_packs_unless_a_wrapper_may_read_its_arguments(sandbox, install, wrappers, launches):  # noqa: F811
+    launcher()
+    script = sandbox.write(
+        "packs.py",
+        f"""
+        from unittest import mock
+        import numpy as np
+        import hal_core as hal
+        from hal_core.communicator import packing
+
+        class Own:
+            def __init__(self, inner):
+                self.inner = inner
+
+            def __getattr__(self, name):
+                return getattr(self.inner, name)
+
+        class Plugin:
+            @hal.hookimpl(wrapper=True)
+            def hal_launcher(self, device):
+                return Own((yield))
+
+        if {"own" in wrappers}:
+            hal.register(Plugin())
+        tree = [hal.full(size, size, np.int32, device="rocm") for size in (3, 40_000, 5)]
+        with mock.patch.object(packing, "_copy_runs", wraps=packing._copy_runs) as kernel:
+            hal.Communicator().allreduce(tree)
+        assert all((leaf.numpy() == leaf.size).all() for leaf in tree)
+        assert kernel.call_count == {launches}, kernel.call_count
+        assert hal.device("rocm").origin.language() == "hip"
+        """,
+    )
+    log, trace = sandbox.write("misuse.log", ""), sandbox.folder / "trace.json"
+    switches = {"HAL_TRACE": str(trace) * ("trace" in wrappers), "HAL_SHADOW": str(int("shadow" in wrappers))}
+    done = mpiexec(1, script, env=hip_double.environment(install()) | switches | {"HIP_DOUBLE_MISUSE_LOG": str(log)})
+    assert done.returncode == 0 and not log.read_text(), done.stderr
+
+
+@pytest.mark.parametrize(
     ("how", "waiting", "words"),
     [
         ("raise", "elsewhere", "the loss is NaN"),
