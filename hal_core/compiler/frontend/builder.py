@@ -72,6 +72,15 @@ class Builder:
 
         return values.map_leaves(x, pin)
 
+    def conceal(self, value: Value) -> Value:
+        """A truth value or a length that the source leaves to run time, in a form that only the passes can fold.
+
+        If the trace saw that ranges decide it, the paths that join, and so their types, would depend on those ranges.
+        """
+        if value.low < value.high:
+            return value
+        return self.emit(ir.Let(Var(value.type, "", (0, max(value.high, 1))), value))
+
     def site(self, message: Sequence[Any] = (), error: type[Exception] | None = None) -> tuple[Site, list[Value]]:
         """The site for a message of strings, numbers and (number, conversion, format), and the words to report."""
         pieces: list[str | Piece] = []

@@ -228,8 +228,9 @@ class Expressions:
             return functions.fold(x.__getitem__, key)
         at = memory.position(self.builder, key, ops.integer(len(x)), "a tuple")
         if is_constant(x) and (table := memory.table(x)):
-            return Number(table[1], (self.builder.emit(ir.Load(ir.Var(table[0].elements[0].type), table[0], at)),))
-        tests = [ops.make("eq", at, ops.integer(k)) for k in range(len(x))]
+            entry = self.builder.emit(ir.Load(ir.Var(table[0].elements[0].type), table[0], at))
+            return Number(table[1], (ops.cast(entry, values.machine_type(table[1])),))
+        tests = [self.builder.conceal(ops.make("eq", at, ops.integer(k))) for k in range(len(x))]
         return self.builder.pick(list(zip(tests, tests, x, strict=True)))
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
@@ -292,10 +293,12 @@ class Expressions:
 
     def test(self, node: ast.expr) -> Any:
         """An expression of which only the truth matters, so the sides of `and` and `or` need no common type."""
-        if not isinstance(node, ast.BoolOp):
+        if isinstance(node, ast.BoolOp):
+            steps = [functools.partial(self.test, operand) for operand in node.values]
+            x = self._short_circuit(isinstance(node.op, ast.And), steps)
+        else:
             x = self.evaluate(node)
-            return Number(bool, (truth(x),)) if isinstance(x, Number | View) else bool(x)
-        return self._short_circuit(isinstance(node.op, ast.And), [functools.partial(self.test, n) for n in node.values])
+        return Number(bool, (self.builder.conceal(truth(x)),)) if isinstance(x, Number | View) else bool(x)
 
     def _boolop(self, node: ast.BoolOp) -> Any:
         """Each operand is tested as it is, and only the one that decides takes the type of the whole."""

@@ -60,6 +60,29 @@ def power_integer(a: Any, b: Any) -> Any:
     return result
 
 
+def long_division(a: int, b: int) -> float:
+    """`a / b` rounded once, for any 64-bit ints. It has no loop, so the code around it can still be vectorised.
+
+    Floats estimate two digits of about 30 bits. Each leaves a remainder of little more than half the divisor, so
+    wrapping arithmetic finds that exactly. The last remainder's sign becomes the lowest bit, which breaks false ties.
+    """
+    estimate = float(a) / float(b)
+    if not 0 < abs(estimate) < math.inf:
+        return estimate
+    shift = 30 + 1023 - (int(bitcast(estimate, np.int64)) >> 52 & 0x7FF)
+    divisor = b << max(-shift, 0)
+    high = round(estimate * _power_of_two(shift))
+    rest = (a << max(shift, 0)) - high * divisor
+    low = round(float(rest) * 2.0**30 / float(divisor))
+    rest = (rest << 30) - low * divisor
+    digits = (high << 31) + (low << 1) + sign_integer(float(rest) * float(b))
+    return float(digits) * _power_of_two(-31 - shift)
+
+
+def _power_of_two(exponent: int) -> float:
+    return float(bitcast(exponent + 1023 << 52, np.float64))
+
+
 def gcd_integer(a: Any, b: Any) -> Any:
     while b != 0:
         a, b = b, a % b

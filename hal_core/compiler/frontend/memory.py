@@ -60,6 +60,8 @@ def subscript(builder: Builder, view: View, key: Any) -> tuple[View, bool]:
         extent, stride = view.shape[axis], view.strides[axis]
         if isinstance(item, slice):
             start, length, step = _slice(item, extent)
+            if ops.known(extent) is None or not values.is_constant((item.start, item.stop, item.step)):
+                length = builder.conceal(length)
             axes.append((length, ops.mul(stride, step)))
         else:
             start = position(builder, item, extent, f"axis {axis} of {view.name}")
@@ -146,6 +148,8 @@ def table(items: tuple[Any, ...]) -> tuple[ir.Table, type] | None:
     kind = values.common_kinds(*map(values.kind_of, items))
     numbers = [convert(item, kind) for item in items]
     elements, type = tuple(number.value for number in numbers), numbers[0].value.type
+    if kind is int and all(ir.I32.range[0] <= x.low <= ir.I32.range[1] for x in elements):
+        elements, type = tuple(ops.cast(x, ir.I32) for x in elements), ir.I32  # The type bounds what is loaded.
     plain = category(numbers[0].kind) != "c" and type not in (ir.F16, ir.BF16)
     return (
         (ir.Table(type, elements), numbers[0].kind)

@@ -84,7 +84,24 @@ def operate(builder: Builder, node: type, *operands: Any) -> Any:
     if kind is int and node in (ast.FloorDiv, ast.Mod, ast.RShift):
         if any(isinstance(x, int) and x >> 63 > 0 for x in operands):
             raise Refusal("Python ints have 64 signed bits at run time, and this constant does not fit: use np.uint64")
+    if node is ast.Div and set(kinds) <= {bool, int}:
+        return _divide_ints(builder, *operands)
     return apply(builder, name, kind, *operands)
+
+
+def _divide_ints(builder: Builder, a: Any, b: Any) -> Any:
+    """Python rounds the quotient of its ints once. Dividing them as floats does so if neither is rounded first."""
+    quotient, (low, high) = apply(builder, "divide", float, a, b), ir.I64.range
+    constants = [x for x in (a, b) if not isinstance(x, Number)]
+    if any(not low <= x <= high for x in constants) or (not isinstance(b, Number) and abs(b).bit_count() <= 1):
+        return quotient  # Such a constant counts as a float, and a power of two only scales.
+    tests = [ops.fits_double(convert(x, int).value) for x in (a, b) if isinstance(x, Number) or float(x) != x]
+    if (exact := ops.conjoin(tests)) is ops.TRUE:
+        return quotient
+    long_division = builder.library.long_division
+    return builder.choose(
+        exact, lambda: quotient, lambda: builder.inline(long_division, convert(a, int), convert(b, int))
+    )
 
 
 def _fold(function: Callable[..., Any], name: str, operands: tuple[Any, ...], weak: bool) -> Any:

@@ -158,7 +158,7 @@ def convert(x: Any, kind: type, wrap: bool = False) -> Number:
     """A number as another kind, as NumPy casts it. Unless `wrap`, a Python constant must fit, as in NumPy."""
     source, type = need_kind(x), machine_type(kind)
     if isinstance(x, Number):
-        parts = x.parts
+        parts = (_as_double(x.value),) if source is int and type is ir.F32 else x.parts
     elif source is int:
         low, high = (-(1 << 63), (1 << 64) - 1) if kind is int else type.range
         if type.kind in "iu" and not wrap and not low <= x <= high:
@@ -173,6 +173,23 @@ def convert(x: Any, kind: type, wrap: bool = False) -> Number:
         return Number(kind, (ops.make("or", *[ops.cast(part, ir.BOOL) for part in parts]),))
     cast = tuple(ops.cast(part, type) for part in parts)
     return Number(kind, (*cast, ops.const(type, 0))[:2] if category(kind) == "c" else cast[:1])
+
+
+def _as_double(whole: Value) -> Value:
+    """An int64 that gives the same float32 as the nearest double does, since NumPy takes a Python int through one.
+
+    It is rounded to even in integers, which a device without float64 can do too.
+    """
+    if max(-whole.low, whole.high) < (1 << 53) + (1 << 29):  # The least tie of two float32 that has inexact neighbours.
+        return whole
+    bits = ops.cast(ops.make("bitcast", ops.cast(whole, ir.F32), to=ir.U32), ir.I64)
+    exponent = ops.make("and", ops.make("shr", bits, ops.integer(23)), ops.integer(0xFF))
+    dropped = ops.sub(exponent, ops.integer(127 + 52))
+    half = ops.make("shl", ops.ONE, ops.sub(dropped, ops.ONE))
+    odd = ops.make("and", ops.make("shr", whole, dropped), ops.ONE)
+    capped = ops.make("min", whole, ops.integer((1 << 63) - (1 << 12)))  # So that the sum does not wrap.
+    kept = ops.make("shr", ops.add(capped, ops.add(ops.sub(half, ops.ONE), odd)), dropped)
+    return ops.select(ops.fits_double(whole), whole, ops.make("shl", kept, dropped))
 
 
 def quietly(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -21,6 +21,8 @@ from hal_core.compiler.ir.values import BOOL, F32, F64, I32, I64, U32, U64, Cons
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
+_WHOLE_DOUBLES = 1 << 53
+
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne", "min", "max"})
 _EXACT: dict[str, Callable[..., Any]] = {
@@ -175,6 +177,19 @@ def conjuncts(condition: Value) -> list[Value]:
     return [] if condition is TRUE else [condition]
 
 
+def fits_double(a: Value) -> Value:
+    """Whether an int64 is so small that float64 holds it and all below it."""
+    return conjoin([le(integer(-_WHOLE_DOUBLES), a), le(a, integer(_WHOLE_DOUBLES))])
+
+
+def is_double_limit(value: Value) -> bool:
+    """Whether it is one of the two tests of `fits_double`."""
+    test = is_op(value, "le")
+    if test is None or test.args[0].type is not I64:
+        return False
+    return bool(known(test.args[0]) == -_WHOLE_DOUBLES or known(test.args[1]) == _WHOLE_DOUBLES)
+
+
 def ceil_div(a: Value, b: Value) -> Value:
     return make("floordiv", add(a, sub(b, ONE)), b)
 
@@ -216,7 +231,7 @@ def _cast(name: str, a: Value, to: Type) -> Value | None:
         return make(name, inner.args[0], to=to) if inner else None
     if to is BOOL:
         return make("ne", cast(a, F32), const(F32, 0)) if a.type.kind == "f" and a.type.bits == 16 else _nonzero(a)
-    if isinstance(a, Const) and (a.type.integral == to.integral or abs(a.value) < 1 << 53):
+    if isinstance(a, Const) and (a.type.integral == to.integral or abs(a.value) < _WHOLE_DOUBLES):
         return const(to, a.value)
     if inner and inner.args[0].type is F32 and a.type is F64:
         return cast(inner.args[0], to)

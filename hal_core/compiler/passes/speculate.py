@@ -1,7 +1,8 @@
 """Moves index checks out of loops.
 
 A loop gets a second body that assumes the usual case: indices in range and not negative, clamps and edge tests
-idle. Conditions tested once, before the loop, say where that body may run. The checked body keeps the rest.
+idle, ints exact as floats. Conditions tested once, before the loop, say where that body may run. The checked body
+keeps the rest.
 """
 
 from __future__ import annotations
@@ -53,6 +54,8 @@ class Guesses:
         for op in ir.operations(body):
             if op.name == "wrap" and op not in self.usual and not span.inner.isdisjoint(op.free):
                 self._index(op.args[0], lambda index: [ops.le(ops.ZERO, index)], op, None)
+            elif ops.is_double_limit(op):
+                self._check(op)
             elif op.name in ops.COMPARISONS and op not in self.usual:
                 self._edge_test(op)
 
@@ -205,13 +208,17 @@ def split(loop: Loop, landmarks: Landmarks) -> list[Stmt]:
     return [*out, Loop(start, ops.sub(stop, skipped), rest, mode=LoopMode.COLD)]
 
 
+def _has_rare_path(loop: Loop) -> bool:
+    return Effect.FAULTS in loop.effects or any(map(ops.is_double_limit, ir.operations(loop.block)))
+
+
 def hoist_checks(block: Block) -> Block:
-    """Apply `either` to each innermost counted loop that has checks and no barrier."""
+    """Apply `either` to each innermost counted loop that has checks or tests for huge ints, and no barrier."""
     body = []
     for stmt in block.body:
         if not isinstance(stmt, Loop) or Effect.LOOPS in stmt.block.effects:
             stmt = stmt.map_blocks(hoist_checks)
-        elif stmt.stop is not ops.FOREVER and stmt.mode is LoopMode.PLAIN and Effect.FAULTS in stmt.effects:
+        elif stmt.stop is not ops.FOREVER and stmt.mode is LoopMode.PLAIN and _has_rare_path(stmt):
             if stmt.effects.isdisjoint({Effect.SYNCHRONIZES, Effect.SHUFFLES}):
                 stmt = either(stmt, 1, Landmarks())
         body.append(stmt)

@@ -1,5 +1,6 @@
 """A Python int that must become a narrower integer fits it or faults. Only casts and unchecked kernels wrap."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +90,46 @@ def true_division_takes_any_int(device: hal.Device) -> None:
     equal(run(np.uint8(200), 800), 14)
 
 
+@case(FLOAT64)
+def a_quotient_of_python_ints_is_rounded_once(device: hal.Device) -> None:
+    @hal.kernel
+    def divide(out: Any, a: Any, b: Any, n: int) -> None:
+        i = hal.global_id()
+        out[i, 0], out[i, 1], out[i, 2] = int(a[i]) / int(b[i]), int(a[i]) / 3, int(a[i]) / 2**60
+        out[i, 3], out[i, 4], out[i, 5] = i / n, (2**53 + 1) / int(b[i]), (2**53 - 9 + i) / 7
+
+    edges = [1, -3, 2**31 - 1, 2**53, -(2**53) - 1, 2**62 + 513, 2**63 - 1, -(2**63)]
+    pairs = list(itertools.product([0, *edges], edges))
+    for k in range(1, 20):  # Quotients on a tie between two floats, and the nearest to it on each side.
+        tie, divisor = 2**53 + 2 * 5**k + 1, 3 ** (2 * k) << 60 - (3 ** (2 * k) >> 1).bit_length()
+        pairs += [(tie * (2 * k + 1) + step, 2 * k + 1) for step in (-1, 0, 1)]
+        pairs += [((tie * divisor >> 52) + step, -divisor) for step in (0, 1)]
+    out, (first, second) = hal.zeros((len(pairs), 6)), np.array(pairs).T.copy()
+    for n in (7, 2**53 + 1):
+        divide(out, hal.array(first), hal.array(second), n, ndrange=len(pairs))
+        rows = enumerate(pairs)
+        equal(out, [[a / b, a / 3, a / 2**60, i / n, (2**53 + 1) / b, (2**53 - 9 + i) / 7] for i, (a, b) in rows])
+    divide(out, hal.array([2**60, -(2**60)]), hal.zeros(2, np.int64), 1, ndrange=2)
+    equal(out[:2, 0], [np.inf, -np.inf])
+
+
+@case()
+def a_python_int_becomes_a_float32_through_a_double(device: hal.Device) -> None:
+    def convert(out: Any, x: Any) -> None:
+        for k in range(len(x)):
+            n, one = int(x[k]), np.float32(1)
+            out[k, 0], out[k, 1], out[k, 2], out[k, 3] = n, np.float32(n), one * n, np.copysign(n, one)
+            out[k, 4], out[k, 5] = np.complex64(n).real, np.float32(x[k])  # NumPy's own integers are rounded once.
+
+    ties = [(2**24 + odd << power - 24, 2 ** (power - 53)) for power in (53, 54, 62) for odd in (1, 3, 2**24 - 1)]
+    near = [tie + step for tie, half in ties for step in (-half - 1, -half, 0, half, half + 1)]
+    x = np.array([*near, *[-n for n in near], 0, 2**24 + 1, 2**63 - 1, -(2**63)])
+    out, expected = hal.zeros((len(x), 6), np.float32), np.zeros((len(x), 6), np.float32)
+    hal.kernel(convert, ndrange=1)(out, hal.array(x))
+    convert(expected, x)
+    equal(out, expected)
+
+
 def _if(a: Any, n: int) -> Any:
     if a < 150:
         a = n
@@ -145,6 +186,50 @@ def a_join_faults_only_on_the_path_that_does_not_fit(device: hal.Device) -> None
         equal(run(np.uint8(100), 255), 255)
         with _overflows(-1, "uint8"):
             run(np.uint8(100), -1)
+
+
+def _always_returns(a: Any, n: int) -> Any:
+    if a > -1:
+        return n
+    return a
+
+
+def _always_breaks(a: Any, n: int) -> Any:
+    for _ in range(a):
+        if a >= a:
+            break
+        a = np.int32(a)
+    return a + n
+
+
+def _never_loops(a: Any, n: int) -> Any:
+    while a > 255:
+        return a
+    return n
+
+
+def _never_goes_on(a: Any, n: int) -> Any:
+    result: Any = n
+    if a >> 8 == 0 or n:
+        if n or True:
+            return result
+        result = a
+    return result
+
+
+def _length_that_ranges_decide(a: Any, n: int) -> Any:
+    cells = hal.private(4, np.uint8)
+    return n if len(cells[a >> 8 :]) == 4 else a
+
+
+@case()
+def the_type_of_a_join_does_not_depend_on_what_ranges_prove(device: hal.Device) -> None:
+    *narrow, widened = _each(_always_returns, _never_loops, _never_goes_on, _length_that_ranges_decide, _always_breaks)
+    for run in narrow:
+        equal(run(np.uint8(7), 255), 255)
+        with _overflows(300, "uint8"):
+            run(np.uint8(7), 300)
+    equal(widened(np.uint8(7), 300), 307)
 
 
 @case()

@@ -35,7 +35,7 @@ def wrap(x: Any) -> Any:
 
 
 def cast(x: Any, kind: Any) -> Any:
-    """`x` as `astype` would convert it."""
+    """`x` as `astype` would convert it. A Python int becomes a float through a double, as in NumPy."""
     if type(x) is kind:
         return x
     if kind in _HELD_AS:
@@ -43,7 +43,7 @@ def cast(x: Any, kind: Any) -> Any:
     if isinstance(x, _WHOLE) and kind in _BOUNDS:
         low, span = _BOUNDS[kind]
         return kind((int(x) - low) % span + low)
-    return np.array(float(x) if isinstance(x, int) and not -_HALF <= x < 2 * _HALF else x).astype(kind)[()]
+    return np.array(float(x) if isinstance(x, int) else x).astype(kind)[()]
 
 
 def stored(x: Any, kind: Any, checked: bool) -> Any:
@@ -228,7 +228,9 @@ def _clip(checked: bool, x: Any, low: Any, high: Any) -> Any:
 
 
 def _true_divide(a: Any, b: Any) -> Any:
-    return (float(a) if isinstance(a, int) and isinstance(b, int) else a) / b
+    """Python's own, except that a constant past 64 bits counts as a float."""
+    both = isinstance(a, int) and isinstance(b, int)
+    return (float(a) if both and (wrap(a), wrap(b)) != (a, b) else a) / b
 
 
 @functools.cache
