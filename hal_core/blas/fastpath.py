@@ -15,16 +15,14 @@ def entry(routine: Routine, creating: bool = False) -> Callable[..., Any]:
     """A routine as a function of its scalars and then its arrays. If `creating`, the last array must be None."""
     path, output = FastPath(), routine.arrays[-1]
     if creating:
-        path.guards += [f"{output} is None", *["not beta" for name in routine.scalars if name == "beta"]]
+        path.guards.append(f"{output} is None")
     arrays = [path.array(name) for name in routine.arrays[: -1 if creating else None]]
     path.plan(plans.PLANS[routine.name], [x.layout for x in arrays])
     path.guards.append("not plan.empty and not plan.copied")
     for name in routine.scalars:
         in_range = f"plan.least <= abs({name}.real) + abs({name}.imag) <= plan.most"
-        path.guards += [
-            f"type({name}) in plan.number_types",
-            f"(not beta or {in_range})" if name == "beta" else in_range,
-        ]
+        path.guards.append(f"type({name}) in plan.number_types")
+        path.guards.append(in_range if name == "alpha" else "not beta" if creating else f"(not beta or {in_range})")
     if creating:
         arrays.append(path.allocate())
     else:

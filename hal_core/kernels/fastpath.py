@@ -113,9 +113,9 @@ class FastPath:
         if device:
             known = device._queues
             queues, only = self.name(known), known.only
-            if only:
+            if only and device.origin.survives_fork:
                 queue = self.name(only)
-            else:  # `Queues.current`, without the cost of its call for a thread's default stream.
+            else:  # `Queues.current`, which refuses a lost device, with no call for a thread's default stream.
                 self.body += [
                     f"owner = not {self.name(known.entered.get)}() and getattr({self.name(known.local)}, 'owner', 0)",
                     f"queue = owner.queue if owner else {self.name(known.current)}()",

@@ -70,7 +70,8 @@ class _BlockKeeper(Keeper):
     block: _Block
     token: HostArray
     """What the lease refers to."""
-    finalizer: Finalizer
+    finalizer: HostArray
+    """Releases shared host memory at once. It is `opaque`, so that it runs only after the last use."""
 
     def lent_on(self, queue: Queue | None) -> None:
         super().lent_on(queue)
@@ -204,12 +205,12 @@ class Pool:
         self._release_spent()
         if (cached := self.owned - self.in_use) > _ALWAYS_KEPT and cached > self.peak:
             self._release_cached()
+        lease = _Lease(keeper.token, self.end)
+        lease.block = block
         if kind == "shared":  # Another process may be waiting for its end.
             block.home = self.spent
             if queue is queue.queues.only:
-                keeper.finalizer = Finalizer(self._release).arm(self.spent)
-        lease = _Lease(keeper.token, self.end)
-        lease.block = block
+                keeper.finalizer = opaque(Finalizer(self._release_now).arm(lease))
         del keeper
         try:
             return self._allocate(lease)
@@ -257,6 +258,10 @@ class Pool:
             del self.blocks[block]
             self.owned -= block.size
             return block
+
+    def _release_now(self, lease: _Lease) -> None:
+        self.end(lease)  # The token may outlive the finaliser, as both go with their keeper.
+        self._release(self.spent)
 
     def _release_spent(self) -> None:
         for reclaim in self.reclaimers:

@@ -13,9 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any
 
 _PATIENCE = 60
 """In seconds. The busy thread could be waiting for a lock that the forking one holds."""
@@ -29,10 +27,12 @@ def before_fork(function: Callable[[], object]) -> None:
     _preparations.append(function)
 
 
-def after_fork(method: Callable[[], object]) -> None:
-    """Call a bound method in each child, after those of older objects. An object has one, which does not keep it."""
-    bound = cast(MethodType, method)
-    _repairs[bound.__self__] = bound.__func__
+def after_fork(function: Callable[[], object]) -> None:
+    """Call `function` in each child, in the order given. An object has one such method, which does not keep it."""
+    if isinstance(function, MethodType):
+        _repairs[function.__self__] = function.__func__
+    else:
+        _repairs[function] = lambda _: function()
 
 
 class ForkSafeLock:

@@ -16,22 +16,30 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, ParamSpec, TypeVar
 
+from hal_core.system.forking import after_fork
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _sigaction = ctypes.PyDLL(None).sigaction
-_native = ctypes.create_string_buffer(256)
-"""The system's own record of the handler, which setting Python's overwrites. A native library may have changed it."""
-
-_held: list[Any] = []
-"""The arguments of the handler's call that is being held back."""
+_SigactionRecord = ctypes.c_char * 256
 
 
-def _hold_back(*arguments: Any) -> None:
-    if _held:
-        _held.clear()
-        raise KeyboardInterrupt
-    _held.extend(arguments)
+class _Shield:
+    """A SIGINT handler that holds back a first Ctrl-C. Each call has its own, as a finaliser may run inside another."""
+
+    def __init__(self, handler: Callable[..., object]) -> None:
+        self.handler = handler
+        self.held: tuple[Any, ...] = ()
+        self.native = _SigactionRecord()
+        """The system's record of the handler, which setting Python's overwrites. A library may have changed it."""
+        _sigaction(signal.SIGINT, None, self.native)
+
+    def __call__(self, *arguments: Any) -> None:
+        if self.held:
+            self.held = ()
+            raise KeyboardInterrupt
+        self.held = arguments
 
 
 def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
@@ -40,12 +48,11 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def shielded(*arguments: P.args, **named: P.kwargs) -> T:
         handler = _thread.get_ident() == threading.main_thread().ident and signal.getsignal(signal.SIGINT)
-        if handler is _hold_back or not callable(handler):
+        if type(handler) is _Shield or not callable(handler):
             return function(*arguments, **named)
-        _held.clear()
-        _sigaction(signal.SIGINT, None, _native)
+        shield = _Shield(handler)
         try:
-            signal.signal(signal.SIGINT, _hold_back)
+            signal.signal(signal.SIGINT, shield)
             return function(*arguments, **named)
         finally:
             try:
@@ -54,11 +61,25 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
                 signal.signal(signal.SIGINT, handler)
                 raise
             finally:
-                _sigaction(signal.SIGINT, _native, None)
-            if _held:
-                handler(_held.pop(0), _held.pop())
+                _sigaction(signal.SIGINT, shield.native, None)
+            if shield.held:
+                try:
+                    handler(*shield.held)
+                finally:
+                    shield.held = ()  # It has a frame, which would form a cycle with this one.
 
     return shielded
+
+
+def _lift_shield() -> None:
+    """A child may never return from the shielded call, and a Ctrl-C that is being held back was its parent's."""
+    if isinstance(shield := signal.getsignal(signal.SIGINT), _Shield):
+        shield.held = ()
+        signal.signal(signal.SIGINT, shield.handler)
+        _sigaction(signal.SIGINT, shield.native, None)
+
+
+after_fork(_lift_shield)
 
 
 def move(source: list[T], target: list[T]) -> None:

@@ -142,3 +142,13 @@ def test_parameters_may_have_the_names_of_the_generated_code():
         clash(x0=4, named=3, more=2, epoch=1, queue=out, ndrange=1)
         assert out[0] == 129
         out[0] = 0
+
+
+def test_a_guard_does_not_take_the_truth_of_an_argument():
+    class Touchy:
+        def __bool__(self):
+            raise AssertionError
+
+    a = np.eye(2)
+    with pytest.raises(TypeError, match="must be a number"):
+        hal.blas.gemm(a, a, beta=Touchy())

@@ -389,3 +389,25 @@ def test_a_forked_child_is_told_that_its_parents_gpu_is_lost(sandbox):
         in_child(refused)
         assert x.item() == 1
     """)
+
+
+def test_fast_paths_refuse_a_synchronous_device_that_was_lost_in_a_fork(sandbox):
+    sandbox.run(f"""{FORK}
+        hal.device("cpu").origin.survives_fork = False
+
+        @hal.kernel
+        def one(x):
+            x[0] = 1
+
+        x = hal.zeros(1, device="cpu")
+        calls = (lambda: one(x, ndrange=1), one.bind(x, ndrange=1), lambda: hal.sigmoid(x, out=x))
+        for call in calls:
+            call()
+
+        def refused():
+            for call in calls:
+                with raises(hal.DeviceUnavailableError, "cpu:0", "spawn"):
+                    call()
+
+        in_child(refused)
+    """)

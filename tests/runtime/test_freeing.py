@@ -1,6 +1,10 @@
-"""`free()` while another thread is in a call on the array. A wrapper holds that call still."""
+"""When freed memory goes back. A wrapper holds another thread's call on the array still."""
+
+import gc
 
 import pytest
+
+import hal_core as hal
 
 SCRIPT = """
 import threading
@@ -96,3 +100,27 @@ def test_a_kept_traceback_keeps_no_freed_memory(sandbox):
     print(len(kept), hal.device("cpu").memory_stats().in_use)
     """
     assert sandbox.run(script) == "2 0"
+
+
+@pytest.mark.parametrize("how", ["free", "drop", "cycle"])
+def test_shared_host_memory_goes_back_as_soon_as_its_array_has_gone(how, monkeypatch):
+    device, events = hal.device("cpu"), []
+    device.trim()
+    memory = device.provider("hal_memory")
+    free = memory.free
+    monkeypatch.setattr(memory, "free", lambda handle, kind: (events.append(kind), free(handle, kind)))
+    holder = [hal.empty(1000, device=device, kind="shared")]
+
+    class Last:
+        def __del__(self):
+            events.append("last use")
+
+    if how == "cycle":
+        holder += Last(), holder
+        del holder
+        gc.collect()
+    elif how == "free":
+        holder[0].free()
+    else:
+        holder.clear()
+    assert events == ["last use"] * (how == "cycle") + ["shared"]

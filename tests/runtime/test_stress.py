@@ -17,7 +17,7 @@ import pytest
 
 import hal_core as hal
 from hal_core.compiler import cache
-from hal_core.plugin import uninterrupted
+from hal_core.plugin import Finalizer, uninterrupted
 
 from ..hip_double import harness
 from ..stress import ROOT, SCENARIOS
@@ -86,6 +86,45 @@ def test_the_programs_own_handler_gets_a_deferred_interrupt_and_a_native_one_sta
     uninterrupted(int)()
     press()
     assert seen == ["work", "handler"]
+
+
+def test_a_finaliser_that_runs_as_a_shield_is_lifted_does_not_lose_its_interrupt(press, monkeypatch):
+    finalizers, install = [Finalizer(int).arm()], signal.signal
+
+    def collecting(number, handler):
+        previous = install(number, handler)
+        if handler is signal.default_int_handler:
+            finalizers.clear()  # As the garbage collector may, at any allocation.
+        return previous
+
+    monkeypatch.setattr(signal, "signal", collecting)
+    interrupted(uninterrupted(press))
+
+
+@pytest.mark.parametrize("forker", ["in_thread", "fork"])
+def test_a_child_forked_during_an_uninterrupted_call_gets_its_first_interrupt(sandbox, forker):
+    script = f"""
+    import os, signal, threading
+    from hal_core.plugin import uninterrupted
+
+    def fork():
+        if not os.fork():
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
+            os._exit(0)
+        os.wait()
+
+    def in_thread():
+        thread = threading.Thread(target=fork)
+        thread.start()
+        thread.join()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    uninterrupted({forker})()
+    """
+    assert sandbox.run(script) == "interrupted"
 
 
 @pytest.mark.parametrize("call", ["allocate", "free"])
