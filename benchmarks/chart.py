@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
 PANELS = {
-    "Kernels on the CPU": "NumPy, Numba, PoCL, Taichi and Warp",
+    "Kernels on the CPU": "NumPy, Numba, Intel's OpenCL, Taichi and Warp",
     "Kernels on a GPU": "CuPy's CUDA C and PyTorch",
     "Transfers": "PyTorch and CuPy",
 }

@@ -24,7 +24,7 @@ PEERS = {
     "cpu": {
         "numpy": "numpy",
         "numba": "numba",
-        "pocl": "pyopencl",
+        "opencl": "pyopencl",
         "taichi": "taichi",
         "warp": "warp",
         "expert_numba": "numba",

@@ -16,7 +16,12 @@ from .ranks import mpiexec
 
 ROOT = Path(__file__).parents[1]
 MANUAL = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-PAGES = [*MANUAL, "CHANGELOG.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("examples/*/*.md"))]
+PAGES = [
+    *MANUAL,
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("examples/*/*.md")),
+]
 START = "docs/getting-started.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 

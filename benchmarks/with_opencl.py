@@ -1,4 +1,4 @@
-"""kernels.cl on PoCL, which picks the group wherever the kernel leaves it open."""
+"""kernels.cl on Intel's OpenCL runtime for CPUs, which picks the group wherever the kernel leaves it open."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MACROS = """#define KERNEL __kernel void
 """
 SOURCE = Path(__file__).with_name("kernels.cl").read_text()
 
-platform = next(each for each in cl.get_platforms() if "Portable" in each.name)
+platform = next(each for each in cl.get_platforms() if "Intel" in each.name)
 queue = cl.CommandQueue(cl.Context(platform.get_devices(cl.device_type.CPU)))
 program = cl.Program(queue.context, MACROS + SOURCE).build()
 
