@@ -1,179 +1,155 @@
-"""Finds the views that share elements, and for each such group the small box of memory that holds them all.
+"""Which strided views share memory, and where one lies in another. Nothing here reads an element.
 
-Addresses are split into coordinates, one stride at a time from the longest, as rows and columns split a matrix's.
-Views whose coordinates never meet are independent, however their addresses interleave. No two views are compared,
-so the time is that of sorting them. Where that leaves a box mostly empty, or sheds only a few views at a time, the
-addresses of the elements themselves are sorted.
+A `View`'s address and strides may count bytes or elements. In elements, its `itemsize` is 1.
 """
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from hal_core import layout
+from hal_core import host_memory, layout
+from hal_core.arrays.array import Array, Exported
+from hal_core.dtypes import HostArray
 from hal_core.layout import Shape
+from hal_core.plugin import capabilities
+from hal_core.runtime.device import Device
 
-_MOST_PERIODS, _MOST_SPLITS, _SPARSE = 32, 6, 8
+_PHANTOM_ORIGIN = 1 << 60
+"""Added to a phantom's address, which may be 0 or negative."""
+
+Interval: TypeAlias = tuple[int, int, int]
+"""Two ends, both included, and a key."""
 
 
 class View(NamedTuple):
     """A non-empty array in some address space. `key` is the caller's."""
 
-    key: int
     address: int
     shape: Shape
     strides: Shape
+    key: int = 0
 
     def ends(self) -> tuple[int, int]:
         """The addresses of its lowest and its highest element."""
         low, high = layout.span(self.shape, self.strides, 0)
         return self.address + low, self.address + high
 
+    def addresses(self) -> HostArray:
+        """The address of every element, in C order."""
+        axes = (np.arange(extent) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        return np.ravel(functools.reduce(np.add.outer, axes, np.array(self.address, np.int64)))
 
-@dataclass(frozen=True)
-class Box:
-    """`members` are the views within a dense copy of `cover`, with their addresses and strides in elements.
+    def unbroadcast(self) -> View:
+        """The view with one element along each axis whose stride is 0."""
+        if 0 not in self.strides:
+            return self
+        return self._replace(shape=tuple(n if s else 1 for n, s in zip(self.shape, self.strides, strict=True)))
 
-    Unless it is `readable`, a corner of `cover` lies outside the memory that the views are known to have.
-    """
-
-    cover: View
-    members: list[View]
-    readable: bool
-
-
-Interval: TypeAlias = tuple[int, int, int]
-"""Two ends, both included, and a key."""
+    def phantom(self, itemsize: int = 1) -> HostArray:
+        """A NumPy array with this layout, for `np.shares_memory`. It has no memory, so it must never be read."""
+        return np.asarray(Exported(_PHANTOM_ORIGIN + self.address, self.shape, self.strides, itemsize, False, None))
 
 
-def touching(intervals: list[Interval], reach: int | None = None) -> list[list[Interval]]:
-    """The groups of intervals that meet. The first group is those that meet something else, which ends at `reach`."""
+def has_addresses(device: Device) -> bool:
+    """Whether the handles of a device's memory are addresses. Otherwise each buffer is an address space."""
+    return device._host or capabilities.NATIVE in device.info.capabilities or bool(device.origin.dlpack_devices)
+
+
+def address(array: Array | HostArray) -> int:
+    """Where an array's first element is in its address space."""
+    if isinstance(array, np.ndarray):
+        return host_memory.address(array)
+    return array._offset + (array._buffer.handle if has_addresses(array._buffer.device) else 0)
+
+
+def overlap(a: Array, b: Array, exact: bool) -> bool:
+    """Whether two arrays of one device share a byte. Unless `exact`, a hard case counts as sharing."""
+    first, second = a._buffer, b._buffer
+    by_address = first.foreign or second.foreign
+    if first is not second and not by_address:
+        return False
+    a_low, a_high = layout.span(a._shape, a._strides, a._dtype.itemsize)
+    b_low, b_high = layout.span(b._shape, b._strides, b._dtype.itemsize)
+    distance = b._offset - a._offset + (second.handle - first.handle if by_address else 0)
+    if a_high <= distance + b_low or distance + b_high <= a_low or 0 in a._shape or 0 in b._shape:
+        return False
+    x, y = View(0, a._shape, a._strides).phantom(a.itemsize), View(distance, b._shape, b._strides).phantom(b.itemsize)
+    try:
+        return bool(np.shares_memory(x, y, -1 if exact else 1000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def is_nested(shape: Shape, strides: Shape, itemsize: int = 1) -> bool:
+    """Whether each step along an axis passes all the axes with shorter strides, as a row passes its columns."""
+    reach = itemsize
+    for stride, extent in sorted((abs(s), n) for n, s in zip(shape, strides, strict=True) if n > 1):
+        if stride < reach:
+            return False
+        reach += stride * (extent - 1)
+    return True
+
+
+def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Whether two elements share a byte."""
+    if is_nested(shape, strides, itemsize) or 0 in shape:
+        return False
+    # Two indices first differ on some axis, and may be shifted together to start at 0 there.
+    whole = View(0, shape, strides).phantom(itemsize)
+    return any(np.shares_memory(rest[:1], rest[1:]) for rest in (whole[(0,) * axis] for axis in range(len(shape))))
+
+
+def clusters(intervals: list[Interval], reach: int | None = None) -> list[list[Interval]]:
+    """The groups of intervals that chain together. The first is those that chain to one that ends at `reach`."""
     intervals.sort()
     groups: list[list[Interval]] = [[]]
-    reach = intervals[0][0] - 1 if reach is None else reach
     for interval in intervals:
-        if interval[0] > reach:
+        if reach is None or interval[0] > reach:
             groups.append([interval])
         else:
             groups[-1].append(interval)
-        if interval[1] > reach:
+        if reach is None or interval[1] > reach:
             reach = interval[1]
     return groups
 
 
-def _divide(views: list[View], period: int) -> tuple[list[View], list[View]] | list[list[int]] | None:
-    """Each view as a row number and what remains within a row.
+def footprint(view: View) -> View:
+    """The same elements by the fewest axes, from the lowest address up, without repeats such as a broadcast has."""
+    axes: list[tuple[int, int]] = []
+    for stride, extent in sorted((abs(s), n) for s, n in zip(view.strides, view.shape, strict=True) if s and n > 1):
+        if axes and stride % (step := axes[0][1]) == 0 and stride <= axes[0][0] * step:
+            axes[0] = axes[0][0] + (extent - 1) * stride // step, step
+        else:
+            axes.insert(0, (extent, stride))
+    return View(view.ends()[0], tuple(n for n, _ in axes), tuple(s for _, s in axes))
 
-    Or the places of the views in each group whose columns meet no other's; or None if no rows of this length fit.
-    """
-    steps, rests, intervals = [], [], []
-    for place, view in enumerate(views):
-        steps.append(tuple(stride // period if stride > 0 else -(-stride // period) for stride in view.strides))
-        rests.append(view._replace(strides=tuple(s - q * period for s, q in zip(view.strides, steps[-1], strict=True))))
-        low, high = rests[-1].ends()
-        if high - low >= period:
+
+def locate(view: View, cover: View) -> View | None:
+    """`view` within a dense copy of `cover`, in elements, or None if it is no strided part of that."""
+    moves = [stride * (extent > 1) for stride, extent in zip(view.strides, view.shape, strict=True)]
+    # Find the first element, and the next along each axis. Within bounds, those settle all the others.
+    origin = view.address - cover.ends()[0]
+    rests, places = [origin + move for move in (0, *moves)], [0] * (1 + len(moves))
+    for extent, stride, dense in _axes(cover.shape, cover.strides):
+        indices = [rest // stride if stride > 0 else extent - 1 - rest // -stride for rest in rests]
+        rests = [rest % abs(stride) for rest in rests]
+        low, high = _through(indices, view.shape).ends()
+        if low < 0 or high >= extent:
             return None
-        intervals.append((low % period, low % period + high - low, place))
-    wrapped, *groups = touching(intervals, max(high for _, high, _ in intervals) - period)
-    if not groups:
-        return None
-    groups[-1] += wrapped
-    if len(groups) > 1:
-        return [[place for _, _, place in group] for group in groups]
-    rows = [(rest.ends()[0] - groups[0][0][0]) // period for rest in rests]
-    return (
-        [view._replace(address=row, strides=step) for view, row, step in zip(views, rows, steps, strict=True)],
-        [rest._replace(address=rest.address - row * period) for rest, row in zip(rests, rows, strict=True)],
-    )
+        places = [place + index * dense for place, index in zip(places, indices, strict=True)]
+    return None if any(rests) else _through(places, view.shape)
 
 
-def _periods(views: list[View]) -> Iterator[int]:
-    """The strides to divide by. The last divides whatever the caller has left in `views` by then."""
-    yield from sorted({abs(s) for view in views for s in view.strides} - {0}, reverse=True)[:_MOST_PERIODS]
-    if unit := math.gcd(*(n for view in views for n in (view.address - views[0].address, *view.strides))):
-        yield unit
+@functools.lru_cache(maxsize=1024)
+def _axes(shape: Shape, strides: Shape) -> list[tuple[int, int, int]]:
+    """The extent, stride and stride in a dense copy of each axis that moves, from the longest stride."""
+    axes = zip(shape, strides, layout.dense_strides(shape, 1), strict=True)
+    return sorted((axis for axis in axes if axis[0] > 1 and axis[1]), key=lambda axis: -abs(axis[1]))
 
 
-def _fit(views: list[View]) -> Box | list[list[View]]:
-    """The box around some views, or the groups that they fall into."""
-    rests = list(views)
-    members = [view._replace(address=0, strides=(0,) * len(view.shape)) for view in views]
-    origin, shape, strides = 0, [], []
-    for period in _periods(rests):
-        divided = _divide(rests, period)
-        if isinstance(divided, list):
-            return [[views[place] for place in group] for group in divided]
-        if divided is None:
-            continue
-        rows, rests[:] = divided
-        first, last = min(row.ends()[0] for row in rows), max(row.ends()[1] for row in rows)
-        count, steps = last - first + 1, [step for row in rows for step in row.strides]
-        start, sign = (last, -1) if min(steps, default=0) < 0 >= max(steps, default=0) else (first, 1)
-        origin += start * period
-        if count > 1:
-            shape.append(count)
-            strides.append(sign * period)
-            members = [
-                member._replace(
-                    address=member.address * count + sign * (row.address - start),
-                    strides=tuple(a * count + sign * b for a, b in zip(member.strides, row.strides, strict=True)),
-                )
-                for member, row in zip(members, rows, strict=True)
-            ]
-    cover = View(views[0].key, rests[0].address + origin, tuple(shape), tuple(strides))
-    low, high = cover.ends()
-    return Box(cover, members, min(v.ends()[0] for v in views) <= low and high <= max(v.ends()[1] for v in views))
-
-
-def _connected(views: list[View]) -> list[list[View]]:
-    """The groups that truly share elements, found by sorting the address of every one."""
-    addresses = []
-    for view in views:
-        axes = (np.arange(n) * stride for n, stride in zip(view.shape, view.strides, strict=True) if stride)
-        addresses.append(functools.reduce(np.add.outer, axes, np.array(view.address - views[0].address)).ravel())
-    everything = np.concatenate(addresses)
-    order = np.argsort(everything, kind="stable")
-    owners = np.repeat(np.arange(len(views)), [len(each) for each in addresses])[order]
-    same = np.flatnonzero(np.diff(everything[order]) == 0)
-    groups = [[place] for place in range(len(views))]
-    for pair in np.unique(owners[same] * len(views) + owners[same + 1]).tolist():
-        smaller, larger = sorted((groups[place] for place in divmod(pair, len(views))), key=len)
-        if smaller is not larger:
-            larger += smaller
-            for place in smaller:
-                groups[place] = larger
-    return [[views[place] for place in group] for group in {id(group): group for group in groups}.values()]
-
-
-def _elements(views: list[View]) -> int:
-    return sum(math.prod(n for n, stride in zip(view.shape, view.strides, strict=True) if stride) for view in views)
-
-
-def boxes(views: list[View]) -> Iterator[Box]:
-    """A box for each group of two or more views that may share an element."""
-    views = [v._replace(strides=tuple(s * (n > 1) for n, s in zip(v.shape, v.strides, strict=True))) for v in views]
-    pending: list[tuple[list[View], int | None]] = [(views, 0)]
-    """Groups, and how often each has been split. None marks one that is known to hold together."""
-    while pending:
-        group, splits = pending.pop()
-        for near in touching([(*view.ends(), place) for place, view in enumerate(group)]):
-            if len(near) < 2:
-                continue
-            members = [group[place] for _, _, place in near]
-            found, elements = _fit(members), _elements(members)
-            if isinstance(found, Box):
-                doubtful = math.prod(found.cover.shape) > _SPARSE * elements
-            else:  # Views that overlap many times over would have more elements than their memory has bytes.
-                doubtful = (splits or 0) >= _MOST_SPLITS and elements <= max(high for _, high, _ in near) - near[0][0]
-            if doubtful and splits is not None:
-                pending += [(part, None) for part in _connected(members)]
-            elif isinstance(found, Box):
-                yield found
-            else:
-                pending += [(part, (splits or 0) + 1) for part in found]
+def _through(points: list[int], shape: Shape) -> View:
+    """The view that starts at the first point, and whose axes lead from there to each of the others."""
+    return View(points[0], shape, tuple([point - points[0] for point in points[1:]]))

@@ -271,11 +271,11 @@ class Array(NumberLike):
         dtype = self._dtype if dtype is None else dtype
         return Array(self._live(), dtype, shape, strides, self._offset + offset, base, self._writable)
 
-    def _exported(self, keeper: object, origin: int | None = None) -> HostArray:
-        """A NumPy array with this layout, at the buffer's host address or at a pretended `origin`."""
+    def _exported(self, keeper: object) -> HostArray:
+        """A NumPy array with this layout, at the buffer's host address."""
         if 0 in self._shape:
             return np.empty(self._shape, self._dtype)
-        address = (self._live().handle if origin is None else origin) + self._offset
+        address = self._live().handle + self._offset
         described = Exported(address, self._shape, self._strides, self._dtype.itemsize, self._writable, keeper)
         return np.asarray(described).view(self._dtype)
 

@@ -28,7 +28,7 @@ _GAP = 32 << 10
 
 @contextlib.contextmanager
 def freed_on_error(arrays: list[Array]) -> Iterator[list[Array]]:
-    """The arrays go back at once if the block fails, though the error's traceback still refers to them."""
+    """Free the arrays at once if the block fails, though the error's traceback still refers to them."""
     try:
         yield arrays
     except BaseException:
@@ -58,7 +58,7 @@ def _slabs(sizes: Sequence[int], most: int) -> Iterator[tuple[int, list[int], li
             yield end, keys, offsets
 
 
-def _carve(device: Device, length: int, parts: Sequence[tuple[int, HostArray | Array, DType]]) -> list[Array]:
+def _new_slab(device: Device, length: int, parts: Sequence[tuple[int, HostArray | Array, DType]]) -> list[Array]:
     """A dense array for each part, in a new slab. Each has a buffer, and so a life and an order, of its own."""
     queue = device._queue()
     whole = device._pool.take(block_size(length), "device", queue)
@@ -79,7 +79,7 @@ def upload(hosts: Sequence[HostArray], dtypes: Sequence[DType], device: Device) 
     with freed_on_error([]) as made:
         for length, keys, offsets in _slabs(sizes, most):
             parts = list(zip(offsets, map(hosts.__getitem__, keys), map(dtypes.__getitem__, keys), strict=True))
-            made += _carve(device, length, parts)
+            made += _new_slab(device, length, parts)
             runs.append((made[-1].handle, 0, length, parts))
             order += keys
         for k in [k for k, size in enumerate(sizes) if not 0 < size <= SMALL]:
@@ -105,7 +105,7 @@ def _neighbours(pairs: list[tuple[HostArray, Array]], most: int) -> Iterator[Run
     yield handle, start, end - start, parts
 
 
-def _gathered(
+def _pack_small(
     arrays: Sequence[Array], dtypes: Sequence[DType], send: Callable[[Array, list[int], list[int]], None]
 ) -> list[int]:
     """Pack the small ones among arrays from all over a device into slabs there. Returns the indices of those left.
@@ -115,7 +115,7 @@ def _gathered(
     left = dict.fromkeys(range(len(arrays)))
     for length, keys, offsets in _slabs([x.size * d.itemsize for x, d in zip(arrays, dtypes, strict=True)], SMALL):
         try:
-            copies = _carve(
+            copies = _new_slab(
                 arrays[0].device, length, [(at, arrays[k], dtypes[k]) for at, k in zip(offsets, keys, strict=True)]
             )
         except OutOfMemoryError:  # A full device is just when people move things off it.
@@ -124,11 +124,11 @@ def _gathered(
             for k, copy in zip(keys, copies, strict=True):
                 copying.within(copy, arrays[k])
                 del left[k]
-            send(_whole(copies, length), keys, offsets)
+            send(_slab_bytes(copies, length), keys, offsets)
     return list(left)
 
 
-def _whole(parts: list[Array], length: int) -> Array:
+def _slab_bytes(parts: list[Array], length: int) -> Array:
     """A slab as bytes. All of its parts must be in order on the current stream."""
     return parts[0]._view((length,), (1,), 0, named("uint8"))
 
@@ -139,12 +139,14 @@ def across(arrays: Sequence[Array], dtypes: Sequence[DType], device: Device) -> 
     with freed_on_error([]) as made:
 
         def send(slab: Array, keys: list[int], offsets: list[int]) -> None:
-            parts = _carve(device, slab.size, [(at, arrays[k], dtypes[k]) for at, k in zip(offsets, keys, strict=True)])
+            parts = _new_slab(
+                device, slab.size, [(at, arrays[k], dtypes[k]) for at, k in zip(offsets, keys, strict=True)]
+            )
             made.extend(parts)
             copies.update(zip(keys, parts, strict=True))
-            copying.route(_whole(parts, slab.size), slab)
+            copying.route(_slab_bytes(parts, slab.size), slab)
 
-        for k in range(len(arrays)) if arrays[0].device is device else _gathered(arrays, dtypes, send):
+        for k in range(len(arrays)) if arrays[0].device is device else _pack_small(arrays, dtypes, send):
             copies[k] = copying.duplicate(arrays[k], dtypes[k], device)
             made.append(copies[k])
     return [copies[k] for k in range(len(arrays))]
@@ -180,7 +182,7 @@ def download(pairs: Sequence[tuple[HostArray, Array]], device: Device) -> None:
         parts = [(at, scattered[k][0], scattered[k][1]._dtype) for at, k in zip(offsets, keys, strict=True)]
         staging.download(device, [(slab.handle, 0, slab.size, parts)], queue.handle)
 
-    for k in _gathered([array for _, array in scattered], [array._dtype for _, array in scattered], fetch):
+    for k in _pack_small([array for _, array in scattered], [array._dtype for _, array in scattered], fetch):
         copying.download(*scattered[k])
     if runs:
         queue.run([array._buffer for _, array in pairs], (), staging.download, device, runs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hal_core import dtypes, host_memory, layout
-from hal_core.arrays import staging, storage
+from hal_core.arrays import aliasing, staging, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.operations import OPERATIONS
 from hal_core.dtypes import DType, HostArray
@@ -128,7 +128,7 @@ def within(dst: Array, src: Array) -> None:
     device, size = target.device, dst._dtype.itemsize
     if recording.ACTIVE and (recorded := recording.current()):
         return recorded.add(device, (source,), (target,), functools.partial(within, dst, src))
-    if (target is source or target.foreign or source.foreign) and storage.overlap(dst, src, exact=False):
+    if (target is source or target.foreign or source.foreign) and aliasing.overlap(dst, src, exact=False):
         src = duplicate(src, src.dtype, device)
         source = src._buffer
     queue, memory = device._queue(), device._memory

@@ -1,7 +1,7 @@
 """Pickles and deep copies of arrays. Pickles name the functions that end in a version, so those never change.
 
 An array is stored as its own elements and its place in its memory. All arrays of one memory refer to one `_Source`,
-which `pickle` and `copy.deepcopy` turn into one `Replica`, and that ties their copies together again.
+which `pickle` and `copy.deepcopy` turn into one `Replica`, and that makes their copies share memory again.
 """
 
 from __future__ import annotations
@@ -17,9 +17,8 @@ import numpy as np
 
 from hal_core import dtypes, host_memory, layout
 from hal_core.arrays import copying, staging, storage
-from hal_core.arrays.aliasing import View
+from hal_core.arrays.aliasing import View, footprint, locate
 from hal_core.arrays.array import Array
-from hal_core.arrays.footprints import footprint, locate
 from hal_core.arrays.replica import Replica
 from hal_core.layout import Shape
 from hal_core.runtime.selection import device
@@ -56,7 +55,7 @@ class _Part:
         size = array.itemsize
         with _lock:
             self.source = _sources.setdefault((id(owner), array.dtype, offset % size), _Source(owner, array))
-        self.view = View(0, offset // size, array.shape, tuple(stride // size for stride in array.strides))
+        self.view = View(offset // size, array.shape, tuple(stride // size for stride in array.strides))
         self.own = own = footprint(self.view)
         self.values = array._view(
             own.shape, tuple(s * size for s in own.strides), (own.address - offset // size) * size
@@ -100,7 +99,7 @@ def reduce(array: Array) -> tuple[Any, ...]:
     if not array.size:
         return array_v1, (array.dtype.name, array.shape, b"")
     part = _Part(array)
-    return array_v2, (part.source, part.view[1:], part.own[1:], _Values(part), part.writable)
+    return array_v2, (part.source, part.view[:3], part.own[:3], _Values(part), part.writable)
 
 
 def deep_copy(array: Array, memo: dict[int, Any]) -> Array:
@@ -126,7 +125,7 @@ def array_v2(
     `data` has the footprint's little-endian values in C order, or is empty if an earlier array brought them.
     """
     values = np.frombuffer(data[0], memory.dtype.newbyteorder("<")).reshape(own[1]) if data else None
-    return memory.add(View(0, *view), View(0, *own), values, writable)
+    return memory.add(View(*view), View(*own), values, writable)
 
 
 def array_v1(dtype: str, shape: Shape, data: bytes, strides: Shape | None = None) -> Array:

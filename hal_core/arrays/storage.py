@@ -103,21 +103,3 @@ def borrowed(host: Any) -> Array | None:
     array = borrow(host, target("cpu"))
     array._buffer.keeper = True
     return _borrowed.put((unowned(start), host.shape, host.strides, host.dtype, flags.writeable), array)
-
-
-def overlap(a: Array, b: Array, exact: bool) -> bool:
-    """Whether two arrays of one device share a byte. Unless `exact`, a hard case counts as sharing."""
-    first, second = a._buffer, b._buffer
-    by_address = first.foreign or second.foreign
-    if first is not second and not by_address:
-        return False
-    a_low, a_high = layout.span(a._shape, a._strides, a._dtype.itemsize)
-    b_low, b_high = layout.span(b._shape, b._strides, b._dtype.itemsize)
-    distance = b._offset - a._offset + (second.handle - first.handle if by_address else 0)
-    if a_high <= distance + b_low or distance + b_high <= a_low or 0 in a._shape or 0 in b._shape:
-        return False
-    views = [array._exported(None, None if by_address else 4096) for array in (a, b)]
-    try:
-        return bool(np.shares_memory(views[0], views[1], -1 if exact else 1000))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True

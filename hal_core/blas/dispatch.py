@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hal_core.arrays import copying, creation, storage
+from hal_core.arrays import aliasing, copying, creation, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.mirrored import Lease, Mirrored
 from hal_core.blas import plans
@@ -107,7 +107,7 @@ def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) ->
         return _without_product(plan, scalars, arrays[-1])
     first_written = len(arrays) - routine.written
     copied = set(plan.copied)
-    if any(storage.overlap(x, arrays[-1], exact=False) for x in arrays[:-1]):
+    if any(aliasing.overlap(x, arrays[-1], exact=False) for x in arrays[:-1]):
         copied.update(range(first_written, len(arrays)))
     if not copied:
         if not (recorded := recording.current()):

@@ -1,7 +1,7 @@
-"""A private duplicate of a user's MPI communicator, on which ranks settle each call before its data moves.
+"""A private duplicate of a user's MPI communicator, on which ranks agree on each call before its data moves.
 
-Every wait here is a loop that also reads notes from the other ranks. That is how a rank learns that a peer has ended,
-how two ranks that send to each other both get through, and how ranks find that they all wait for one another.
+Every wait here is a loop that also reads control packets from the other ranks. That is how a rank learns that a peer
+has ended, how two ranks that send to each other both get through, and how ranks find that they are deadlocked.
 """
 
 from __future__ import annotations
@@ -42,9 +42,9 @@ _SOON, _SELDOM = 0.01, 10.0
 """The seconds after which a `recv` first looks into why it waits, and the most between two probes."""
 
 _EVERYONE = -1
-_NOTE_TAG, _DATA_TAGS = 0, 32767
+_CONTROL_TAG, _DATA_TAGS = 0, 32767
 _HEADER = struct.Struct("<5q")
-"""A note's kind, serial number, its sender's count of collective calls, its count of sizes, and its text's length."""
+"""A packet's kind, serial number, its sender's count of collective calls, its count of sizes, and its text's length."""
 
 
 class _Kind(enum.IntEnum):
@@ -54,14 +54,14 @@ class _Kind(enum.IntEnum):
     GOODBYE = 3
     PROBE = 4
     WITHDRAWN = 5
-    """The sender of a short message has heard that it was turned down, and raises."""
-    ENTRUSTED = 6
+    """The sender of a short message has heard that it was rejected, and raises."""
+    DETACHED = 6
     """It has stopped waiting for an answer."""
 
 
 @dataclass(eq=False)
 class Offer:
-    """A message that waits for its `recv`. Once `data` is set, the parcels' bytes are there when `requests` end."""
+    """A message that waits for its `recv`. Once `data` is set, the buckets' bytes are there when `requests` end."""
 
     source: int
     serial: int
@@ -80,7 +80,7 @@ def data_tag(serial: int) -> int:
 
 
 class Channel:
-    """Any thread may send or receive. Collective calls hold `turn`."""
+    """Any thread may send or receive. Collective calls hold `collective_lock`."""
 
     def __init__(self, comm: Any) -> None:
         self.mpi, self.comm = library.mpi(), comm.Dup()
@@ -88,12 +88,12 @@ class Channel:
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
         self.pid = os.getpid()
-        self.turn, self.lock = threading.Lock(), threading.RLock()
+        self.collective_lock, self.lock = threading.Lock(), threading.RLock()
         self.status = self.mpi.Status()
         self.serials = itertools.count()
         self.rounds = 0
         self.offers: defaultdict[int, deque[Offer]] = defaultdict(deque)
-        self.living: weakref.WeakValueDictionary[tuple[int, int], Offer] = weakref.WeakValueDictionary()
+        self.known_offers: weakref.WeakValueDictionary[tuple[int, int], Offer] = weakref.WeakValueDictionary()
         """Those offers and the ones that have been taken, by source and serial number."""
         self.answers: dict[int, bytes | None] = {}
         self.offered, self.heard = Counter[int](), Counter[int]()
@@ -146,7 +146,7 @@ class Channel:
             if rounds < self.rounds:
                 raise HalError(f"rank {rank} has ended without making this call, so the job cannot go on")
         if self.offers:
-            self._set_aside(self.rounds)
+            self._buffer_offers(self.rounds)
 
     def offer(self, dest: int, text: bytes, sizes: Sequence[int], enclosed: Sequence[HostArray] | None) -> int:
         """Announce a message, and return its serial number."""
@@ -174,7 +174,7 @@ class Channel:
                 if time.monotonic() > deadline:
                     break
                 if self.offers:
-                    self._set_aside(self.rounds + 1)
+                    self._buffer_offers(self.rounds + 1)
         except BaseException:
             if enclosed is None:
                 self.broken = []
@@ -183,16 +183,16 @@ class Channel:
             with self.lock:
                 answer = self.answers.pop(serial)
                 if short and answer != b"":
-                    self._post(dest, _Kind.WITHDRAWN if answer else _Kind.ENTRUSTED, serial, b"")
+                    self._post(dest, _Kind.WITHDRAWN if answer else _Kind.DETACHED, serial, b"")
         if answer is None and dest in self.gone:
             answer = manifest.of_error(HalError(f"rank {dest} has ended without receiving this message")).text
         return serial, answer
 
-    def post_data(self, dest: int, serial: int, parcels: Sequence[HostArray]) -> None:
-        """Leave copies of a short message's parcels with MPI."""
+    def post_data(self, dest: int, serial: int, buckets: Sequence[HostArray]) -> None:
+        """Leave copies of a short message's buckets with MPI."""
         with self.lock:
             self.posted += [
-                self.comm.Isend([bytes(data.data), self.mpi.BYTE], dest, data_tag(serial)) for data in parcels
+                self.comm.Isend([bytes(data.data), self.mpi.BYTE], dest, data_tag(serial)) for data in buckets
             ]
 
     def take(self, source: int) -> Offer:
@@ -207,10 +207,10 @@ class Channel:
                         if not waiting:
                             del self.offers[source]
                         return offer
-                    self._require_hope(source, serial)
+                    self._require_sender(source, serial)
                     waited = time.monotonic() - start
                     if waited > _SOON and self.offers:  # The source may be waiting for one of their senders.
-                        self._set_aside(self.rounds + 1)
+                        self._buffer_offers(self.rounds + 1)
                     if waited > due:
                         due = waited + min(waited, _SELDOM)
                         if not _other_threads():
@@ -221,7 +221,7 @@ class Channel:
                 self.awaited = None
                 del self.answers[serial]
 
-    def _require_hope(self, source: int, serial: int) -> None:
+    def _require_sender(self, source: int, serial: int) -> None:
         if source in self.gone:
             raise HalError(f"rank {source} has ended without sending this message")
         if source == self.rank and not _other_threads():
@@ -254,7 +254,7 @@ class Channel:
                 offer.withdrawn = False
             self._post(offer.source, _Kind.ANSWER, offer.serial, manifest.of_error(error).text if error else b"")
 
-    def _set_aside(self, before: int) -> None:
+    def _buffer_offers(self, before: int) -> None:
         """Take into host memory what was sent `before` a collective call: its sender and this rank may both wait."""
         with self.lock:
             for offer in itertools.chain.from_iterable(self.offers.values()):
@@ -269,7 +269,7 @@ class Channel:
             tag = data_tag(offer.serial)
             offer.requests = [self.comm.Irecv([piece, self.mpi.BYTE], offer.source, tag) for piece in pieces]
 
-    def turn_down(self, offer: Offer, error: Exception) -> bool:
+    def reject(self, offer: Offer, error: Exception) -> bool:
         """Answer with an error. If that comes too late for the sender, keep its message, and return True."""
         if manifest.is_refusal(offer.text):
             return False
@@ -293,39 +293,39 @@ class Channel:
         self, dest: int, kind: _Kind, serial: int, text: bytes, sizes: Sequence[int] = (), data: Sequence[Any] = ()
     ) -> None:
         header = _HEADER.pack(kind, serial, self.rounds, len(sizes), len(text))
-        note = b"".join([header, struct.pack(f"<{len(sizes)}q", *sizes), text, *data])
+        packet = b"".join([header, struct.pack(f"<{len(sizes)}q", *sizes), text, *data])
         with self.lock:
             self.posted = [request for request in self.posted if not request.Test()]
-            self.posted.append(self.comm.Isend([note, self.mpi.BYTE], dest, _NOTE_TAG))
+            self.posted.append(self.comm.Isend([packet, self.mpi.BYTE], dest, _CONTROL_TAG))
 
     def _read(self) -> bool:
-        """File one note, or if there is none let another process have the core."""
+        """Handle one control packet, or if there is none let another process have the core."""
         with self.lock:
-            message = self.comm.Improbe(self.mpi.ANY_SOURCE, _NOTE_TAG, self.status)
+            message = self.comm.Improbe(self.mpi.ANY_SOURCE, _CONTROL_TAG, self.status)
             if message is not None:
-                source, note = self.status.source, np.empty(self.status.count, np.uint8)
-                message.Recv([note, self.mpi.BYTE])
-                self._file(source, note)
+                source, packet = self.status.source, np.empty(self.status.count, np.uint8)
+                message.Recv([packet, self.mpi.BYTE])
+                self._handle(source, packet)
                 return True
         os.sched_yield()
         return False
 
-    def _file(self, source: int, note: HostArray) -> None:
-        kind, serial, rounds, count, length = _HEADER.unpack_from(note.data)
+    def _handle(self, source: int, packet: HostArray) -> None:
+        kind, serial, rounds, count, length = _HEADER.unpack_from(packet.data)
         start = _HEADER.size + 8 * count
-        text = note[start : start + length].tobytes()
-        sizes = struct.unpack_from(f"<{count}q", note.data, _HEADER.size)
+        text = packet[start : start + length].tobytes()
+        sizes = struct.unpack_from(f"<{count}q", packet.data, _HEADER.size)
         if kind == _Kind.GOODBYE:
             self.gone[source] = rounds
         elif kind == _Kind.PROBE:
             self._probed(serial, rounds, *sizes)
-        elif kind in (_Kind.WITHDRAWN, _Kind.ENTRUSTED):
-            if offer := self.living.get((source, serial)):
+        elif kind in (_Kind.WITHDRAWN, _Kind.DETACHED):
+            if offer := self.known_offers.get((source, serial)):
                 offer.withdrawn = kind == _Kind.WITHDRAWN
         elif kind != _Kind.ANSWER:
             self.heard[source] += 1
-            data = _split(note[start + length :], sizes) if kind == _Kind.ENCLOSED else None
-            self.living[source, serial] = offer = Offer(source, serial, rounds, text, sizes, data)
+            data = _split(packet[start + length :], sizes) if kind == _Kind.ENCLOSED else None
+            self.known_offers[source, serial] = offer = Offer(source, serial, rounds, text, sizes, data)
             self.offers[source].append(offer)
         elif serial in self.answers:
             self.answers[serial] = text
@@ -389,18 +389,18 @@ def _release_closed() -> None:
 def _attribute() -> int:
     mpi, pid = library.mpi(), os.getpid()
 
-    def leave(*_: object) -> None:
+    def shut_down(*_: object) -> None:
         if os.getpid() == pid and library.running():
-            _leave()
+            _shut_down()
 
-    atexit.register(leave)
+    atexit.register(shut_down)
     # A program may finalise MPI itself, which first deletes the attributes of COMM_SELF.
-    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=leave), True)
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=shut_down), True)
     key: int = mpi.Comm.Create_keyval(delete_fn=lambda comm, key, channel: channel.close())
     return key
 
 
-def _leave() -> None:
+def _shut_down() -> None:
     """Say goodbye, and wait for the others to. Finalising would wait for them anyway, but without their knowing."""
     if any(channel.broken is not None for channel in _channels):
         library.end_job()

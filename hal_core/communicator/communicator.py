@@ -1,4 +1,4 @@
-"""The calls of `hal.Communicator`. Each prepares on its own rank, settles with the others, and only then moves data."""
+"""The calls of `hal.Communicator`. Each prepares on its own rank, agrees with the others, and only then moves data."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from hal_core.arrays import copying
 from hal_core.communicator import library, manifest, reductions
-from hal_core.communicator.cargo import Cargo, host_bytes
+from hal_core.communicator.allgather import Allgather
+from hal_core.communicator.buffers import Buffers, host_bytes
 from hal_core.communicator.channel import SHORT, Channel, Offer, channel_of, data_tag
-from hal_core.communicator.gathering import Gathering
 from hal_core.communicator.plan import Call
 from hal_core.communicator.routes import Router
 from hal_core.dtypes import HostArray
@@ -107,59 +107,54 @@ class Communicator:
 
     def allgather(self, tree: Any) -> Any:
         """A new tree whose arrays have one more axis in front, with each rank's array at its number."""
-        return self._collective(tree, lambda: _ALLGATHER, Gathering, Gathering.exchange).result()
+        return self._collective(tree, lambda: _ALLGATHER, Allgather, Allgather.exchange).result()
 
     def send(self, tree: Any, dest: int) -> None:
         """Send a tree's arrays to one `recv` of `dest`. They may be changed as soon as this returns."""
-        channel = self._usable_channel()
-        dest = self._peer(dest, "dest")
-        with contextlib.ExitStack() as cleanup:
+        channel, dest = self._usable_channel(), self._peer(dest, "dest")
+        with Buffers(channel) as buffers:
             try:
-                cargo = Cargo(channel, tree, _SEND)
-                cleanup.callback(cargo.close)
-                sizes = cargo.plan.sizes
+                sizes = buffers.load(tree, _SEND).plan.sizes
                 short = sum(sizes) <= SHORT
-                by_pointer = any(parcel.home and self.direct(parcel.home) for parcel in cargo.plan.parcels)
-                enclosed = _on_host(cargo) if short and not by_pointer else None
+                by_pointer = any(bucket.device and self.direct(bucket.device) for bucket in buffers.plan.buckets)
+                enclosed = _on_host(buffers) if short and not by_pointer else None
             except Exception as refused:
                 if dest != self.rank:
                     channel.offer(dest, manifest.of_error(refused).text, (), ())
                 raise
-            serial, answer = channel.ask(dest, cargo.plan.manifest.text, sizes, enclosed)
+            serial, answer = channel.ask(dest, buffers.plan.manifest.text, sizes, enclosed)
             if enclosed is None and answer == b"":
-                byte, tag, router = channel.mpi.BYTE, data_tag(serial), Router(cargo, self.direct)
+                byte, tag, router = channel.mpi.BYTE, data_tag(serial), Router(buffers, self.direct)
                 _committed(channel, router.move, lambda piece: channel.comm.Send([piece, byte], dest, tag))
             elif enclosed is None and short:
-                _committed(channel, lambda: channel.post_data(dest, serial, _on_host(cargo)))
+                _committed(channel, lambda: channel.post_data(dest, serial, _on_host(buffers)))
             if answer:
                 raise manifest.refusal(answer)
 
     def recv(self, tree: Tree, source: int) -> Tree:
         """Overwrite a tree's arrays with the next message of `source`, and return the tree."""
-        channel = self._usable_channel()
-        source = self._peer(source, "source")
-        with contextlib.ExitStack() as cleanup:
+        channel, source = self._usable_channel(), self._peer(source, "source")
+        with Buffers(channel) as buffers:
             try:
-                cargo = Cargo(channel, tree, _RECV)
-                cleanup.callback(cargo.close)
-                router = Router(cargo, self.direct)
+                router = Router(buffers.load(tree, _RECV), self.direct)
             except Exception as refused:
                 if source != self.rank:
                     with contextlib.suppress(HalError):  # A sender that has ended needs no answer.
-                        self._turn_down(channel.take(source), manifest.of_error(refused).text, refused)
+                        self._reject(channel.take(source), manifest.of_error(refused).text, refused)
                 raise
             offer = channel.take(source)
-            if offer.text != cargo.plan.manifest.text:
-                raise self._turn_down(offer, cargo.plan.manifest.text)
+            if offer.text != buffers.plan.manifest.text:
+                raise self._reject(offer, buffers.plan.manifest.text)
             _committed(channel, self._accept, offer, router)
             if offer.data is not None:
                 try:
-                    _from_host(cargo, offer.data)
+                    for flat, data in zip(buffers.flats, offer.data, strict=True):
+                        copying.copy(flat, data.view(flat.dtype))
                 except BaseException as error:
                     channel.put_back(offer)
                     error.add_note(_KEPT.format(source))
                     raise
-            cargo.unload()
+            buffers.unpack()
         return tree
 
     def __repr__(self) -> str:
@@ -180,9 +175,9 @@ class Communicator:
             raise ValueError(f"{name} is {number}, but the ranks are 0 to {self.size - 1}")
         return number
 
-    def _turn_down(self, offer: Offer, mine: bytes, refused: Exception | None = None) -> Exception:
+    def _reject(self, offer: Offer, mine: bytes, refused: Exception | None = None) -> Exception:
         error = manifest.disagreement([(offer.source, offer.text), (self.rank, mine)])
-        if self._channel.turn_down(offer, error):
+        if self._channel.reject(offer, error):
             (refused or error).add_note(_KEPT.format(offer.source))
         return error
 
@@ -199,37 +194,26 @@ class Communicator:
         self,
         tree: Any,
         call: Callable[[], Call],
-        prepare: Callable[[Cargo, Callable[[Device], bool]], Mover],
+        prepare: Callable[[Buffers, Callable[[Device], bool]], Mover],
         exchange: Callable[[Mover], None],
     ) -> Mover:
         channel = self._usable_channel()
-        cargo = None
-        with channel.turn:
+        with channel.collective_lock, Buffers(channel) as buffers:
             try:
-                try:
-                    cargo = Cargo(channel, tree, call())
-                    mover = prepare(cargo, self.direct)
-                except Exception as refused:
-                    channel.agree(manifest.of_error(refused), refused)
-                    raise
-                if error := channel.agree(cargo.plan.manifest, None):
-                    raise error
-                _committed(channel, exchange, mover)
-                if cargo.call.written:
-                    cargo.unload()
-                return mover
-            finally:
-                if cargo:
-                    cargo.close()
+                mover = prepare(buffers.load(tree, call()), self.direct)
+            except Exception as refused:
+                channel.agree(manifest.of_error(refused), refused)
+                raise
+            if error := channel.agree(buffers.plan.manifest, None):
+                raise error
+            _committed(channel, exchange, mover)
+            if buffers.call.written:
+                buffers.unpack()
+            return mover
 
 
-def _on_host(cargo: Cargo) -> list[HostArray]:
-    return [host_bytes(flat, flat.dtype) for flat in cargo.flats]
-
-
-def _from_host(cargo: Cargo, parcels: list[HostArray]) -> None:
-    for flat, data in zip(cargo.flats, parcels, strict=True):
-        copying.copy(flat, data.view(flat.dtype))
+def _on_host(buffers: Buffers) -> list[HostArray]:
+    return [host_bytes(flat, flat.dtype) for flat in buffers.flats]
 
 
 def _committed(channel: Channel, transfer: Callable[..., None], *arguments: Any) -> None:

@@ -1,4 +1,4 @@
-"""Copies many small dense arrays into a parcel, or out of it, in one call."""
+"""Copies many small dense arrays into a bucket, or out of it, in one call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hal_core import dtypes
 from hal_core.arrays import copying
 from hal_core.arrays.array import Array
 from hal_core.communicator.library import mpi
-from hal_core.communicator.plan import Parcel
+from hal_core.communicator.plan import Bucket
 from hal_core.compiler.annotations import Static
 from hal_core.compiler.frontend.intrinsics import global_id
 from hal_core.dtypes import HostArray
@@ -46,24 +46,16 @@ def _alone() -> Any:
 class OnHost:
     """MPI does the copying, as a gather among one rank, from a datatype that lists the arrays' addresses.
 
-    `MPI_Pack` would do, but MPICH runs that a byte at a time. A second datatype skips the parcel's other members.
+    `MPI_Pack` would do, but MPICH runs that a byte at a time. A second datatype skips the bucket's other members.
     """
 
-    def __init__(self, parcel: Parcel, addresses: HostArray) -> None:
+    def __init__(self, bucket: Bucket, addresses: HostArray) -> None:
         self.types: list[Any] = []
         self.finalizer = Finalizer(_free).arm(self.types)
         self.addresses = addresses.tobytes()
-        leaves, starts, sizes = parcel.table
-        for places in (addresses[leaves], starts) if parcel.odd else (addresses[leaves],):
+        leaves, starts, sizes = bucket.table
+        for places in (addresses[leaves], starts) if bucket.irregular else (addresses[leaves],):
             self.types.append(mpi().BYTE.Create_hindexed(sizes.tolist(), places.tolist()).Commit())
-
-    @staticmethod
-    def of(parcel: Parcel, addresses: HostArray) -> OnHost:
-        """The parcel keeps its last one, for as long as the arrays stay where they are."""
-        last: OnHost | None = parcel.packer
-        if last is None or last.addresses != addresses.tobytes():
-            last = parcel.packer = OnHost(parcel, addresses)
-        return last
 
     def copy(self, flat: Any, inward: bool) -> None:
         outside, *inside = self.types
@@ -81,10 +73,10 @@ def _free(types: list[Any]) -> None:
 class OnDevice:
     """One launch does the copying, on an array that reaches from the lowest of the arrays to the end of the highest."""
 
-    def __init__(self, device: Device, parcel: Parcel, addresses: HostArray) -> None:
-        word, addresses = parcel.dtype.alignment, addresses[parcel.table[0]]
+    def __init__(self, device: Device, bucket: Bucket, addresses: HostArray) -> None:
+        word, addresses = bucket.dtype.alignment, addresses[bucket.table[0]]
         dtype, low = dtypes.named(f"uint{8 * word}"), int(addresses.min())
-        table = parcel.table // word
+        table = bucket.table // word
         table[0] = (addresses - low) // word
         span = int((table[0] + table[2]).max())
         self.memory = Array(Buffer(device, low, 0, "device", device._queue(), None), dtype, (span,), (word,))
@@ -99,13 +91,16 @@ class OnDevice:
 Packer: TypeAlias = OnHost | OnDevice | None
 
 
-def packer(parcel: Parcel, addresses: HostArray) -> Packer:
-    """What copies a parcel's plain members, given the addresses of all leaves. None if each needs its own copy."""
-    if not parcel.plain:
+def packer(bucket: Bucket, addresses: HostArray) -> Packer:
+    """What copies a bucket's dense members, given the addresses of all leaves. None if each needs its own copy."""
+    if not bucket.dense:
         return None
-    if parcel.home is None:
-        return OnHost.of(parcel, addresses)
-    launcher = parcel.home.provider("hal_launcher", required=False)
+    if bucket.device is None:
+        last: OnHost | None = bucket.packer  # It serves for as long as the arrays stay where they are.
+        if last is None or last.addresses != addresses.tobytes():
+            last = bucket.packer = OnHost(bucket, addresses)
+        return last
+    launcher = bucket.device.provider("hal_launcher", required=False)
     if hasattr(type(launcher), "spans_allocations") and launcher.spans_allocations:
-        return OnDevice(parcel.home, parcel, addresses)
+        return OnDevice(bucket.device, bucket, addresses)
     return None

@@ -11,7 +11,7 @@ import numpy as np
 from hal_core.arrays import copying, storage
 from hal_core.arrays.array import Array
 from hal_core.communicator import reductions
-from hal_core.communicator.cargo import Cargo, Flat
+from hal_core.communicator.buffers import Buffers, Flat
 from hal_core.communicator.channel import PIECE
 from hal_core.communicator.library import mpi
 from hal_core.dtypes import DType, HostArray
@@ -31,26 +31,26 @@ def by_pointer(exchange: Exchange, array: Array) -> None:
 
 
 class Router:
-    """Moves the parcels of one call. Making it takes the device memory that this will need."""
+    """Moves the buckets of one call. Making it takes the device memory that this will need."""
 
-    def __init__(self, cargo: Cargo, direct: Callable[[Device], bool]) -> None:
-        self.cargo, self.call, self.direct = cargo, cargo.call, direct
+    def __init__(self, buffers: Buffers, direct: Callable[[Device], bool]) -> None:
+        self.buffers, self.call, self.direct = buffers, buffers.call, direct
         self.wide: dict[Device, Array] = {}
         """Room for a piece of 16-bit floats as float32."""
-        for flat in cargo.flats if self.call.op else ():
+        for flat in buffers.flats if self.call.op else ():
             if isinstance(flat, Array) and flat.device not in self.wide:
                 if (wire := reductions.reduction(self.call.op, flat.dtype).wire) != flat.dtype:
                     self.wide[flat.device] = storage.allocate((PIECE // wire.itemsize,), wire, flat.device)
 
     def move(self, exchange: Exchange) -> None:
-        """Pass every parcel's bytes."""
-        for flat in self.cargo.flats:
+        """Pass every bucket's bytes."""
+        for flat in self.buffers.flats:
             self._pass(flat, flat.dtype, exchange, anywhere=True)
 
     def reduce(self) -> None:
-        for flat in self.cargo.flats:
+        for flat in self.buffers.flats:
             how = reductions.reduction(self.call.op, flat.dtype)
-            self._pass(flat, how.wire, functools.partial(how.over, self.cargo.channel.comm), how.builtin)
+            self._pass(flat, how.wire, functools.partial(how.over, self.buffers.channel.comm), how.builtin)
 
     def _pass(self, flat: Any, wire: DType, exchange: Exchange, anywhere: bool) -> None:
         step = PIECE // wire.itemsize
@@ -73,17 +73,17 @@ class Router:
                 copying.copy(piece, values)
 
     def _staged(self, values: Array, exchange: Exchange) -> None:
-        device, buffers = values.device, (values._buffer,)
+        device, used = values.device, (values._buffer,)
         queue, memory = device._queue(), device._memory
         with device._pool.staging.borrowed() as chunk:
             data: HostArray = np.empty(values.nbytes, np.uint8) if chunk is None else chunk[: values.nbytes]
             if self.call.read:
-                queue.run(buffers, (), memory.download, data, values.handle, values.offset)
+                queue.run(used, (), memory.download, data, values.handle, values.offset)
             exchange(data)
             self._finish(data.view(values.dtype))
             if self.call.written:
-                queue.run((), buffers, memory.upload, values.handle, values.offset, data, computes=False)
+                queue.run((), used, memory.upload, values.handle, values.offset, data, computes=False)
 
     def _finish(self, values: Flat) -> None:
         if self.call.op == "mean":
-            reductions.divide(values, self.cargo.channel.size)
+            reductions.divide(values, self.buffers.channel.size)

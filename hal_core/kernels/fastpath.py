@@ -13,7 +13,7 @@ from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from hal_core.arrays import storage
+from hal_core.arrays import aliasing, storage
 from hal_core.arrays.array import Array
 from hal_core.runtime import dynamo, ordering, recording
 from hal_core.runtime.device import Device
@@ -56,7 +56,7 @@ class FastPath:
             "MISSING": MISSING,
             "Array": Array,
             "borrowed": storage.borrowed,
-            "overlap": storage.overlap,
+            "overlap": aliasing.overlap,
         }
         self.guards = ["not ACTIVE"]
         self.body: list[str] = []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hal_core import layout
-from hal_core.arrays import storage
+from hal_core.arrays import aliasing
 from hal_core.arrays.array import Array
 from hal_core.caching import BoundedCache
 from hal_core.compiler import ir
@@ -85,7 +85,7 @@ class Variant:
             if param.atomic and array.kind in ("pinned", "managed"):
                 array.device._require(capabilities.HOST_ATOMICS, f"atomics on the {array.kind} array {param.name}")
         for k, j in self.apart:
-            if storage.overlap(leaves[k], leaves[j], exact=True):
+            if aliasing.overlap(leaves[k], leaves[j], exact=True):
                 params = self.program.params
                 raise ValueError(
                     f"{params[k].name} is hal.Const in kernel {self.program.name}, but shares memory with "

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, overlo
 import numpy as np
 
 from hal_core import layout
-from hal_core.arrays import creation, foreign, mirrored, storage
+from hal_core.arrays import aliasing, creation, foreign, mirrored, storage
 from hal_core.arrays.array import Array
 from hal_core.caching import BoundedCache
 from hal_core.compiler.annotations import Static
@@ -283,7 +283,7 @@ _RANKS = {"b": 0, "u": 1, "i": 2, "f": 3, "V": 3, "c": 4}
 
 def _trampled(x: Array, output: Array) -> bool:
     """Whether writing `output` could change an element of `x` that another item has yet to read."""
-    if not storage.overlap(x, output, exact=False):
+    if not aliasing.overlap(x, output, exact=False):
         return False
     aligned = (x._shape, x._strides, x.itemsize) == (output._shape, output._strides, output.itemsize)
     same_start = (

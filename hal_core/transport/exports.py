@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from hal_core.arrays.array import Array
 from hal_core.runtime.addresses import provider
 from hal_core.runtime.buffers import Keeper
 from hal_core.runtime.queues import Queue
+from hal_core.system.forking import ForkSafeLock, after_fork
 from hal_core.system.interrupts import Finalizer
 from hal_core.transport.leases import Ledger, Ticket
 
@@ -37,18 +37,30 @@ class _Offer(Keeper):
         self.keeper.lent_on(queue)
 
 
-_lock = threading.RLock()
-_ledger: Ledger | None = None
+class _Owner:
+    """This process's ledger, made at its first offer. A forked child starts without one."""
+
+    def __init__(self) -> None:
+        self.ledger: Ledger | None = None
+        after_fork(self._forked)
+
+    def _forked(self) -> None:
+        inherited, self.ledger = self.ledger, None
+        if inherited:
+            os.close(inherited.descriptor)
+            inherited.waiting.clear()
+
+
+_lock, _owner = ForkSafeLock(), _Owner()
 _arrays: weakref.WeakValueDictionary[Ticket, Array] = weakref.WeakValueDictionary()
 
 
 def offer(array: Array) -> Source:
     """Put an array's allocation on offer until it is freed, unless it is already."""
-    global _ledger
     buffer, transport = array._live(), provider(array.device)
     reclaim()
     with _lock:
-        ledger = _ledger = _ledger or Ledger()
+        ledger = _owner.ledger = _owner.ledger or Ledger()
         if reclaim not in (reclaimers := array.device._pool.reclaimers):
             reclaimers.append(reclaim)
         keeper = buffer.keeper
@@ -64,7 +76,7 @@ def offer(array: Array) -> Source:
 
 def own(ticket: Ticket) -> Array | None:
     """The array that this process offered with `ticket`, or None if the ticket is another's."""
-    if _ledger is None or ticket.token != _ledger.token:
+    if _owner.ledger is None or ticket.token != _owner.ledger.token:
         return None
     array = _arrays.get(ticket)
     if array is None or array._buffer.queue is None:
@@ -74,16 +86,5 @@ def own(ticket: Ticket) -> Array | None:
 
 def reclaim() -> None:
     """Release the memory of freed arrays that the last other process has now closed."""
-    if _ledger:
-        _ledger.reclaim()
-
-
-def _in_child() -> None:
-    global _lock, _ledger
-    inherited, _lock, _ledger = _ledger, threading.RLock(), None
-    if inherited:
-        os.close(inherited.descriptor)
-        inherited.waiting.clear()
-
-
-os.register_at_fork(after_in_child=_in_child)
+    if _owner.ledger:
+        _owner.ledger.reclaim()

@@ -15,6 +15,7 @@ from hal_core.plugin.providers import Handle
 from hal_core.runtime.addresses import provider
 from hal_core.runtime.buffers import Borrowed, Buffer, opaque
 from hal_core.runtime.device import Device
+from hal_core.system.forking import after_fork
 from hal_core.system.interrupts import Finalizer, uninterrupted
 from hal_core.transport import leases
 from hal_core.transport.exports import Source
@@ -36,10 +37,10 @@ class _Mapping:
         if lease is not None:
             os.close(lease)
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self.uses -= 1
         if not self.uses and self.lease is not None:
-            del _mappings[self.source.ticket, self.device]
+            del _mappings.open[self.source.ticket, self.device]
             try:
                 if self.device._queues.live():
                     provider(self.device).close(self.handle)
@@ -58,38 +59,54 @@ class _Keeper(Borrowed):
 
 def _end_use(mapping: _Mapping) -> None:
     _ended.append(mapping)
-    _settle()
+    _close_ended()
 
 
-_lock = threading.Lock()
-_mappings: dict[tuple[leases.Ticket, Device], _Mapping] = {}
+class _Mappings:
+    """The open mappings. Their `lock` is not reentrant, so that a finaliser cannot run in the middle of a change."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.open: dict[tuple[leases.Ticket, Device], _Mapping] = {}
+        after_fork(self._forked)
+
+    def _forked(self) -> None:
+        """A child shares its parent's leases. It gives up those of accelerators' memory, which no fork inherits."""
+        self.lock = threading.Lock()
+        for key, mapping in list(self.open.items()):
+            if not mapping.device._host:
+                mapping.end_lease()
+                del self.open[key]
+
+
+_mappings = _Mappings()
 _ended: deque[_Mapping] = deque()
 
 
-def _settle() -> None:
-    """A finaliser cannot wait for the lock, which its own thread may hold. Whoever holds it comes here afterwards."""
-    while _ended and _lock.acquire(blocking=False):
+def _close_ended() -> None:
+    """Release the ended uses, or leave them to whoever holds the lock: a finaliser cannot wait for its own thread."""
+    while _ended and _mappings.lock.acquire(blocking=False):
         try:
             if _ended:
-                _ended.popleft().leave()
+                _ended.popleft().release()
         finally:
-            _lock.release()
+            _mappings.lock.release()
 
 
 def _map(source: Source, device: Device) -> _Mapping:
     lease = leases.take(source.ticket)  # Even if it is open already, so that a stale handle always says so.
     key = source.ticket, device
-    if key in _mappings:
+    if key in _mappings.open:
         os.close(lease)
-        return _mappings[key]
+        return _mappings.open[key]
     try:
         handle = provider(device).open(source.token, source.size)
     except BaseException:
         os.close(lease)
         os.close(leases.take(source.ticket))  # If the owner has just died, that is the better error.
         raise
-    _mappings[key] = _Mapping(source, device, handle, lease)
-    return _mappings[key]
+    _mappings.open[key] = _Mapping(source, device, handle, lease)
+    return _mappings.open[key]
 
 
 @uninterrupted
@@ -98,7 +115,7 @@ def whole(source: Source, device: Device, dtype: DType) -> Array:
     queue = device._queue()
     device._queues.return_loans()
     try:
-        with _lock:
+        with _mappings.lock:
             mapping = _map(source, device)
             array = mapping.array()
             if array is None or array._buffer.queue is None:
@@ -107,23 +124,10 @@ def whole(source: Source, device: Device, dtype: DType) -> Array:
                 mapping.array = weakref.ref(array)
             return array
     finally:
-        _settle()
+        _close_ended()
 
 
 def source_of(array: Array) -> Source | None:
     """Where an array came from, if it was opened."""
     keeper = array._live().keeper
     return keeper.mapping.source if isinstance(keeper, _Keeper) else None
-
-
-def _in_child() -> None:
-    """A child shares its parent's leases. It gives up those of accelerators' memory, which no fork inherits."""
-    global _lock
-    _lock = threading.Lock()
-    for key, mapping in list(_mappings.items()):
-        if not mapping.device._host:
-            mapping.end_lease()
-            del _mappings[key]
-
-
-os.register_at_fork(after_in_child=_in_child)

@@ -43,12 +43,12 @@ def _cpu() -> Device | None:
     return next(iter(entry.devices()), None) if entry else None
 
 
-def _plain(device: Device) -> Agent:
+def _default_agent(device: Device) -> Agent:
     pool = MemoryPool(device.info.memory, "fine" if device._host else "coarse")
     return Agent("cpu" if device._host else "gpu", device.info.name, device, pools=(pool,))
 
 
-def _placed(agent: Agent) -> Agent:
+def _with_numa_node(agent: Agent) -> Agent:
     address = agent.pci_address or (agent.device.info.pci_address if agent.device else None)
     node = host.node_of(address) if address and agent.numa_node is None else agent.numa_node
     return dataclasses.replace(agent, pci_address=address, numa_node=node)
@@ -61,29 +61,29 @@ def _agents_of(devices: list[Device], unavailable: dict[str, str]) -> list[Agent
     for device in devices:
         if device not in known and device.backend not in unavailable:
             try:
-                said = provider(device).agents()
+                reported = provider(device).agents()
             except HalError as error:
                 unavailable[device.backend] = str(error)
                 continue
-            known = {agent.device: agent for agent in said if agent.device} | known
-            others = others or [agent for agent in said if agent.device not in devices]
-    return [*(known.get(device) or _plain(device) for device in devices), *others]
+            known = {agent.device: agent for agent in reported if agent.device} | known
+            others = others or [agent for agent in reported if agent.device not in devices]
+    return [*(known.get(device) or _default_agent(device) for device in devices), *others]
 
 
-def _host_agents(cpu: Device | None, said: list[Agent]) -> list[Agent]:
+def _host_agents(cpu: Device | None, reported: list[Agent]) -> list[Agent]:
     """An agent for each node. A runtime knows more of its pools than Linux, and the nodes where Linux hides them."""
     name = cpu.info.name if cpu else "CPU"
     sizes = host.nodes()
     found: dict[int | None, Agent] = {
         node: Agent("cpu", name, cpu, None, node, (MemoryPool(size, "fine"),)) for node, size in sizes.items()
     }
-    for agent in said:
+    for agent in reported:
         if agent.numa_node in sizes:
             linux = found[agent.numa_node]
             found[agent.numa_node] = dataclasses.replace(linux, pools=agent.pools or linux.pools)
         elif agent.numa_node is not None or not sizes:
             found.setdefault(agent.numa_node, dataclasses.replace(agent, device=cpu))
-    return sorted(found.values(), key=lambda agent: agent.numa_node or 0) or ([_plain(cpu)] if cpu else [])
+    return sorted(found.values(), key=lambda agent: agent.numa_node or 0) or ([_default_agent(cpu)] if cpu else [])
 
 
 def topology(backend: str | None = None) -> Topology:
@@ -99,7 +99,7 @@ def topology(backend: str | None = None) -> Topology:
     others: list[Agent] = []
     for each in dict.fromkeys(device.backend for device in chosen if device is not cpu):
         for agent in _agents_of([device for device in chosen if device.backend == each], unavailable):
-            (nodes if agent.kind == "cpu" and agent.device in (None, cpu) else others).append(_placed(agent))
+            (nodes if agent.kind == "cpu" and agent.device in (None, cpu) else others).append(_with_numa_node(agent))
     return Topology((*_host_agents(cpu, nodes), *sorted(others, key=lambda agent: agent.kind)), unavailable)
 
 
@@ -118,12 +118,12 @@ def link(a: DeviceSpec | Agent, b: DeviceSpec | Agent) -> Link:
         return Link("self", 0, True)
     forth, back = provider(first).link(second), provider(second).link(first)
     if forth and back:
-        said = max(forth, back, key=lambda each: (each.kind != "unknown", each.hops, each.kind))
-        return Link(said.kind, said.hops, forth.peer_access)
-    return forth or back or _assumed(first, second)
+        reported = max(forth, back, key=lambda each: (each.kind != "unknown", each.hops, each.kind))
+        return Link(reported.kind, reported.hops, forth.peer_access)
+    return forth or back or _inferred_link(first, second)
 
 
-def _assumed(a: Device, b: Device) -> Link:
+def _inferred_link(a: Device, b: Device) -> Link:
     if a._host or b._host:
         return Link("host", 0, True) if a._host and b._host else Link("unknown", 1, True)
     direct = provider(a).reaches(b)

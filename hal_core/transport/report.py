@@ -24,7 +24,7 @@ def _agent_row(agent: Agent, size: Callable[[int], str]) -> list[str]:
     return [str(agent.device or "hidden"), agent.kind, agent.name, agent.pci_address or "-", node, pools or "-"]
 
 
-def _spelled(each: Link) -> str:
+def _label(each: Link) -> str:
     return "." if each.kind == "self" else f"{each.kind}/{each.hops}{'' if each.peer_access else '*'}"
 
 
@@ -45,7 +45,7 @@ def _compact(names: list[str], cells: list[list[str]]) -> Iterator[str]:
 
 
 def _matrix(names: list[str], links: list[list[Link]]) -> list[str]:
-    cells = [[_spelled(each) for each in row] for row in links]
+    cells = [[_label(each) for each in row] for row in links]
     lines = _table([["", *names], *([name, *row] for name, row in zip(names, cells, strict=True))])
     return lines if max(map(len, lines)) <= _WIDTH else list(_compact(names, cells))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 from collections.abc import Hashable, Iterator
 from typing import Any, TypeAlias, TypeVar, overload
 
@@ -18,7 +17,8 @@ from hal_core.arrays.mirrored import Mirrored
 from hal_core.dtypes import DType, HostArray
 from hal_core.random import Generator, defaults
 from hal_core.runtime.selection import DeviceSpec, target
-from hal_core.trees import intake, structure, transfer
+from hal_core.system.forking import after_fork
+from hal_core.trees import leaves, structure, transfer
 from hal_core.trees.nodes import Adapted, Lazy
 from hal_core.trees.transfer import Place, Source
 
@@ -32,29 +32,35 @@ _PRECISIONS: dict[str | None, dict[DType, str]] = {
 }
 
 
-_pausing: list[None] = []
-"""Not empty while a move has the cycle collector paused. The thread that would resume it is not in a forked child."""
+class _GcPause:
+    """Pauses the cycle collector, which would walk a large tree again and again while we add to it."""
+
+    def __init__(self) -> None:
+        self.active = False
+        after_fork(self._resume)  # The thread that would do it is not in the child.
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        if not gc.isenabled():
+            yield
+            return
+        try:
+            self.active = True
+            gc.disable()
+            yield
+        finally:
+            gc.enable()
+            self.active = False
+
+    def _resume(self) -> None:
+        if self.active:
+            gc.enable()
 
 
-@contextlib.contextmanager
-def uncollected() -> Iterator[None]:
-    """Pause the cycle collector, which would walk a large tree again and again while we add to it."""
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _pausing.append(None)
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
-        _pausing.clear()
+gc_paused = _GcPause()
 
 
-os.register_at_fork(after_in_child=lambda: gc.enable() if _pausing else None)
-
-
-class Policy(dict[DType, DType]):
+class DTypePolicy(dict[DType, DType]):
     """The dtype that each one becomes."""
 
     def __init__(self, precision: str | None) -> None:
@@ -73,7 +79,7 @@ class Move:
     """One tree on its way to one place. Every leaf is checked before any is copied."""
 
     def __init__(self, tree: Any, place: Place, precision: str | None = None) -> None:
-        self.place, self.device, self.policy = place, place or target("cpu"), Policy(precision)
+        self.place, self.device, self.policy = place, place or target("cpu"), DTypePolicy(precision)
         self.replaced: dict[int, dict[str, Any]] = {}
         """For each node that adapts itself: the attributes that it replaced, as they were."""
         self.flat = structure.Flat(tree, self._expand)
@@ -82,18 +88,18 @@ class Move:
         self.kinds: dict[int, Hashable] = {}
         self.lazy: list[Any] = []
         self._adapted: dict[Hashable, int] = {}
-        self._taken: list[Array] = []
-        self._twins: list[tuple[int, int]] = []
+        self._borrowed: list[Array] = []
+        self._duplicates: list[tuple[int, int]] = []
         self._searched: dict[int, Any] = {}
         leaf = None
-        with intake.naming(lambda: self.flat.place(leaf)):
+        with leaves.naming(lambda: self.flat.place(leaf)):
             for identity, leaf in self.flat.leaves.items():
                 if type(leaf) is np.ndarray and leaf.dtype in self.policy:
                     self.copied[identity] = leaf
                 elif type(leaf) is Array:
-                    self._take(leaf)
-                elif type(leaf) not in intake.PLAIN:
-                    self._sort(leaf)
+                    self._add_array(leaf)
+                elif type(leaf) not in leaves.PLAIN:
+                    self._classify(leaf)
 
     def _expand(self, obj: Any) -> structure.Children | None:
         found = structure.children(obj)
@@ -107,11 +113,11 @@ class Move:
             return keys, [*values[:count], *(own | changes).values()]
         return found
 
-    def _sort(self, leaf: Any) -> None:
+    def _classify(self, leaf: Any) -> None:
         if isinstance(leaf, Adapted):
             first = self._adapted.setdefault((id(leaf.array), leaf.forward, leaf.args), id(leaf))
             if first != id(leaf):
-                self._twins.append((id(leaf), first))
+                self._duplicates.append((id(leaf), first))
             elif isinstance(leaf.array, Lazy):
                 self.lazy.append(leaf)
             else:
@@ -120,27 +126,27 @@ class Move:
             self.lazy.append(leaf)
         elif isinstance(leaf, Generator):
             self.results[id(leaf)] = defaults.moved(leaf, self.device)
-        elif not intake.is_array(leaf):
-            intake.require_no_arrays(leaf, self._searched)
+        elif not leaves.is_array(leaf):
+            leaves.require_no_arrays(leaf, self._searched)
         else:
-            self._take(leaf)
+            self._add_array(leaf)
 
-    def _take(self, leaf: Any) -> None:
+    def _add_array(self, leaf: Any) -> None:
         home = leaf._live().device if isinstance(leaf, Array) else isinstance(leaf, Mirrored) and leaf.device
         if home is not self.place or self.policy[leaf.dtype] is not leaf.dtype:
             self.copied[id(leaf)] = array = self._source(leaf)
             self.policy[array.dtype]  # The next NumPy array of this dtype needs no check.
 
     def _source(self, leaf: Any) -> Source:
-        array = intake.source(leaf)
+        array = leaves.source(leaf)
         if type(leaf) is not Array and isinstance(array, Array) and foreign.is_foreign(leaf):
-            self._taken.append(array)
+            self._borrowed.append(array)
         return array
 
     def _adapt(self, leaf: Adapted, array: Any) -> None:
-        if not intake.is_array(array):
+        if not leaves.is_array(array):
             raise TypeError(f"hal.Adapted takes an array, not {type(array).__name__}")
-        self.copied[id(leaf)] = adapted = intake.source(leaf.forward(self._source(array), *leaf.args))
+        self.copied[id(leaf)] = adapted = leaves.source(leaf.forward(self._source(array), *leaf.args))
         self.kinds[id(leaf)] = adapted.dtype, leaf.forward
 
     def run(self) -> Any:
@@ -157,17 +163,17 @@ class Move:
             given = [array.dtype for array in sources]
             kinds = list(map(self.kinds.get, copied, given))
             types = list(map(policy.__getitem__, given))
-            results.update(zip(copied, transfer.carry(sources, types, kinds, self.place, made), strict=True))
-            results.update((twin, results[first]) for twin, first in self._twins)
+            results.update(zip(copied, transfer.copy_all(sources, types, kinds, self.place, made), strict=True))
+            results.update((duplicate, results[first]) for duplicate, first in self._duplicates)
             moved = self.flat.rebuilt(results)
         self._return_loans()
         return moved
 
     def _return_loans(self) -> None:
         """Give other libraries their GPU memory back now, as a program that moves a model off the GPU expects."""
-        for array in self._taken:
+        for array in self._borrowed:
             array.free()
-        for home in {array.device for array in self._taken}:
+        for home in {array.device for array in self._borrowed}:
             home._queues.return_loans(wait=True)
 
 
@@ -183,7 +189,7 @@ def to(tree: Any, device: DeviceSpec, *, precision: str | None = None) -> Any:
     A `hal.Array` that is there already is returned as it is, and every other array is copied. What is shared stays
     shared, and views that overlap stay views. `precision="single"` narrows float64 and complex128.
     """
-    with uncollected():
+    with gc_paused():
         return Move(tree, target(device), precision).run()
 
 
@@ -195,7 +201,7 @@ def to_numpy(tree: Untyped) -> Any: ...
 def to_numpy(tree: Tree) -> Tree: ...
 def to_numpy(tree: Any) -> Any:
     """A tree like this one with a fresh NumPy copy of every array."""
-    with uncollected():
+    with gc_paused():
         return Move(tree, None).run()
 
 

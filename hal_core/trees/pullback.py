@@ -15,8 +15,8 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.layout import Shape
 from hal_core.runtime.selection import DeviceSpec, target
-from hal_core.trees import intake, structure, transfer
-from hal_core.trees.moving import Move, uncollected
+from hal_core.trees import leaves, structure, transfer
+from hal_core.trees.moving import Move, gc_paused
 from hal_core.trees.nodes import Adapted, Lazy
 from hal_core.trees.transfer import Place, Source
 
@@ -25,7 +25,7 @@ from hal_core.trees.transfer import Place, Source
 class _Origin:
     """Where an array came from. The array itself is not kept.
 
-    `order` has its axes from the slowest in memory. Arrays that were tied have one `family`.
+    `order` has its axes from the slowest in memory. Arrays that shared memory have one `family`.
     """
 
     place: Place
@@ -40,7 +40,7 @@ class _Origin:
     def of(leaf: Any, moved: Any) -> _Origin | None:
         backward, args = (leaf.backward, leaf.args) if isinstance(leaf, Adapted) else (None, ())
         leaf = leaf.array if isinstance(leaf, Adapted) else leaf
-        if not isinstance(leaf, Lazy) and not intake.is_array(leaf):
+        if not isinstance(leaf, Lazy) and not leaves.is_array(leaf):
             return None
         leaf = foreign.to_read(leaf) if foreign.is_foreign(leaf) else leaf
         place = leaf.device if isinstance(leaf, Array | mirrored.Mirrored) else None
@@ -58,15 +58,15 @@ class _Branch:
     settings: dict[str, Any]
 
 
-class _Return:
+class _Gradient:
     """A gradient that is ready to be copied, with its axes in its origin's memory order."""
 
     def __init__(self, gradient: Any, origin: _Origin) -> None:
         if isinstance(gradient, Lazy):
             gradient = gradient.make(origin.dtype, origin.place)
-        array = intake.source(gradient)
+        array = leaves.source(gradient)
         if origin.backward:
-            array = intake.source(origin.backward(array, *origin.args))
+            array = leaves.source(origin.backward(array, *origin.args))
         if array.shape != origin.shape:
             raise ValueError(f"the gradient has shape {array.shape}, and its array {origin.shape}")
         self.origin, self.array = origin, array.transpose(origin.order)
@@ -77,7 +77,7 @@ class _Pairing:
 
     def __init__(self) -> None:
         self.known: dict[tuple[int, int], tuple[Any, Any]] = {}
-        self.returns: list[_Return] = []
+        self.ready: list[_Gradient] = []
 
     def pair(self, gradient: Any, origin: _Branch | _Origin | None, path: structure.Path) -> Any:
         key = id(gradient), id(origin)
@@ -93,30 +93,30 @@ class _Pairing:
                 paired = self.pair(value, origin.inside.get(key), (*path, key))
                 values.append(origin.settings.get(key, paired))  # type: ignore[call-overload]
             return structure.rebuild(gradient, found[0], values)
-        if not any(isinstance(x, Lazy) or intake.is_array(x) for x in structure.reachable(gradient)):
+        if not any(isinstance(x, Lazy) or leaves.is_array(x) for x in structure.reachable(gradient)):
             return gradient
         if isinstance(origin, _Branch) and not found:  # A bare gradient for a node around one array.
             origins = [x for x in origin.inside.values() if isinstance(x, _Origin)]
             origin = origins[0] if len(origins) == 1 else None
-        with intake.naming(lambda: structure.describe(path)):
+        with leaves.naming(lambda: structure.describe(path)):
             if found or not isinstance(origin, _Origin):
                 raise ValueError("the gradients do not match the tree that was moved")
-            self.returns.append(_Return(gradient, origin))
-        return self.returns[-1]
+            self.ready.append(_Gradient(gradient, origin))
+        return self.ready[-1]
 
 
 def _pull_back(gradients: Any, root: _Branch | _Origin | None) -> Any:
     pairing = _Pairing()
     flat = structure.Flat(pairing.pair(gradients, root, ()))
-    places: defaultdict[Place, list[_Return]] = defaultdict(list)
-    for each in pairing.returns:
+    places: defaultdict[Place, list[_Gradient]] = defaultdict(list)
+    for each in pairing.ready:
         places[each.origin.place].append(each)
     results: dict[int, Source] = {}
     with batch.freed_on_error([]) as made:
-        for place, returns in places.items():
-            kinds = [(each.array.dtype, each.origin.dtype, each.origin.family) for each in returns]
-            copies = transfer.carry([x.array for x in returns], [x.origin.dtype for x in returns], kinds, place, made)
-            for each, copy in zip(returns, copies, strict=True):
+        for place, ready in places.items():
+            kinds = [(each.array.dtype, each.origin.dtype, each.origin.family) for each in ready]
+            copies = transfer.copy_all([x.array for x in ready], [x.origin.dtype for x in ready], kinds, place, made)
+            for each, copy in zip(ready, copies, strict=True):
                 order = each.origin.order
                 results[id(each)] = copy if list(order) == sorted(order) else copy.transpose(np.argsort(order).tolist())
         return flat.rebuilt(results)
@@ -130,7 +130,7 @@ def to_with_pullback(
     Each gradient gets the device, dtype and memory order of the array at its path, and loses that one's adaptation.
     Gradients may be None or left out. The function keeps none of the arrays alive.
     """
-    with uncollected():
+    with gc_paused():
         move = Move(tree, target(device), precision)
         moved = move.run()
     origins: dict[int, _Branch | _Origin | None] = {

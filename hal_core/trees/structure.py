@@ -9,7 +9,7 @@ import operator
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from types import MemberDescriptorType
+from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, TypeAlias, TypeVar
 
 MAX_DEPTH = 200
@@ -19,8 +19,6 @@ Children: TypeAlias = tuple[Sequence[Hashable], list[Any]]
 Expand: TypeAlias = Callable[[Any], Children | None]
 Class = TypeVar("Class", bound=type)
 
-_WRITTEN_IN_C = 1 << 8
-"""The flag of a type that is immutable."""
 _marked: weakref.WeakSet[type] = weakref.WeakSet()
 
 
@@ -30,9 +28,17 @@ class Attribute(str):
     __slots__ = ()
 
 
-def _builtin(cls: Any) -> Any:
-    """The nearest base that is written in C."""
-    return cls if cls.__flags__ & _WRITTEN_IN_C else _builtin(cls.__base__)
+@functools.lru_cache(maxsize=1024)
+def _builtin(cls: type) -> Any:
+    """The nearest base whose `__new__` is written in C, and which therefore lays out the instances."""
+    return next(base for base in cls.__mro__ if isinstance(vars(base).get("__new__"), BuiltinFunctionType))
+
+
+@functools.lru_cache(maxsize=1024)
+def has_dict(cls: type) -> bool:
+    """Whether instances have a `__dict__`. A property of that name does not count."""
+    found = (vars(base).get("__dict__") for base in cls.__mro__)
+    return any(isinstance(each, GetSetDescriptorType | MemberDescriptorType) for each in found)
 
 
 def _can_be_rebuilt(cls: type) -> bool:
@@ -74,7 +80,7 @@ def _slots(cls: type) -> dict[str, Any]:
 def attributes(obj: Any) -> dict[str, Any]:
     """What an instance stores, in its `__dict__` and its slots. No code of its class runs."""
     cls: type = type(obj)
-    own = object.__getattribute__(obj, "__dict__") if cls.__dictoffset__ else {}
+    own = object.__getattribute__(obj, "__dict__") if has_dict(cls) else {}
     found = {} if own is obj else dict(own)  # A dict may be its own `__dict__`, to give its items as attributes.
     for name, slot in _slots(cls).items():
         try:
@@ -115,7 +121,7 @@ def rebuild(obj: Any, keys: Sequence[Hashable], values: list[Any]) -> Any:
         return cls(values)
     count = len(obj) if isinstance(obj, dict | list | tuple) else 0
     if isinstance(obj, tuple):
-        if not cls.__dictoffset__ and all(map(operator.is_, obj, values)):
+        if not has_dict(cls) and all(map(operator.is_, obj, values)):
             return obj
         return _with_attributes(_new_tuple(cls, values[:count]), keys[count:], values[count:])
     new = _builtin(cls).__new__(cls)
@@ -127,14 +133,14 @@ def rebuild(obj: Any, keys: Sequence[Hashable], values: list[Any]) -> Any:
             store(new, key, value)
         if isinstance(obj, defaultdict):
             new.default_factory = obj.default_factory
-        if cls.__dictoffset__ and vars(obj) is obj:
+        if has_dict(cls) and vars(obj) is obj:
             object.__setattr__(new, "__dict__", new)
     return _with_attributes(new, keys[count:], values[count:])
 
 
 def _new_tuple(cls: Any, items: list[Any]) -> Any:
     # A tuple type written in C, such as the result of a PyTorch function, can only be made by its own constructor.
-    return cls(items) if hasattr(cls, "n_fields") or _builtin(cls) is not tuple else tuple.__new__(cls, items)
+    return cls(items) if _builtin(cls) is not tuple else tuple.__new__(cls, items)
 
 
 def _with_attributes(new: Any, names: Sequence[Hashable], values: list[Any]) -> Any:
@@ -189,31 +195,21 @@ class Flat:
         around.pop(me, None)
         self.containers[me] = obj, keys, values
 
-    def paths(self) -> Iterator[tuple[Path, Any]]:
-        """Each place of a leaf, in order. A shared container is entered only where it first appears."""
+    def place(self, leaf: Any) -> str:
+        """The first path to a leaf, for an error."""
         pending: list[tuple[Path, Any]] = [((), self.tree)]
         unseen = dict(self.containers)
-        while pending:
+        while pending[-1][1] is not leaf:
             path, obj = pending.pop()
-            if id(obj) in self.leaves:
-                yield path, obj
-            elif found := unseen.pop(id(obj), None):
+            if found := unseen.pop(id(obj), None):
                 pending += reversed([((*path, key), value) for key, value in zip(*found[1:], strict=True)])
-
-    def place(self, leaf: Any) -> str:
-        """Where a leaf is, for an error."""
-        return describe(next(path for path, other in self.paths() if other is leaf))
+        return describe(pending[-1][0])
 
     def rebuilt(self, replaced: dict[int, Any]) -> Any:
         """A tree of the same shape, with the leaves whose ids are in `replaced` exchanged. It is extended."""
         for identity, (obj, keys, values) in self.containers.items():
             replaced[identity] = rebuild(obj, keys, list(map(replaced.get, map(id, values), values)))
         return replaced.get(id(self.tree), self.tree)
-
-
-def leaves(tree: Any) -> list[tuple[Path, Any]]:
-    """Each leaf with its path. A cycle, or nesting past `MAX_DEPTH`, is refused."""
-    return list(Flat(tree).paths())
 
 
 def reachable(tree: Any, expand: Expand = children, seen: dict[int, Any] | None = None) -> Iterator[Any]:

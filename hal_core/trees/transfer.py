@@ -9,8 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hal_core import dtypes, host_memory, layout
-from hal_core.arrays import aliasing, batch, copying, creation, staging, storage
+from hal_core.arrays import batch, copying, creation, staging, storage
+from hal_core.arrays.aliasing import View, address, clusters
 from hal_core.arrays.array import Array, Exported
+from hal_core.arrays.boxes import Box, find_boxes
 from hal_core.dtypes import DType, HostArray
 from hal_core.runtime.device import Device
 
@@ -19,12 +21,6 @@ Source: TypeAlias = "Array | HostArray"
 
 Place: TypeAlias = Device | None
 """None stands for NumPy arrays."""
-
-
-def _address(array: Source) -> int:
-    if isinstance(array, np.ndarray):
-        return host_memory.address(array)
-    return array._offset + (array.handle if array.device.origin.dlpack_devices else 0)
 
 
 def _spaces(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[list[int]]:
@@ -39,38 +35,39 @@ def _spaces(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[li
     return (keys for keys in spaces.values() if len(keys) > 1)
 
 
-def _boxes(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[aliasing.Box]:
+def _boxes(sources: Sequence[Source], kinds: Sequence[Hashable]) -> Iterator[Box]:
     for keys in _spaces(sources, kinds):
         intervals = []
         for k in keys:
             x = sources[k]
             if type(x) is np.ndarray and x.flags.forc and (size := x.nbytes):
-                intervals.append((address := host_memory.address(x), address + size - 1, k))
+                intervals.append((start := host_memory.address(x), start + size - 1, k))
             elif x.size:
-                address, (low, high) = _address(x), layout.span(x.shape, x.strides, 0)
-                intervals.append((address + low, address + high, k))
-        for near in aliasing.touching(intervals) if intervals else ():
+                start, (low, high) = address(x), layout.span(x.shape, x.strides, 0)
+                intervals.append((start + low, start + high, k))
+        for near in clusters(intervals):
             if len(near) > 1:
                 arrays = [(k, sources[k]) for _, _, k in near]
-                yield from aliasing.boxes([aliasing.View(k, _address(x), x.shape, x.strides) for k, x in arrays])
+                yield from find_boxes([View(address(x), x.shape, x.strides, k) for k, x in arrays])
 
 
-def _cover(box: aliasing.Box, sources: Sequence[Source]) -> Source:
+def _cover(box: Box, sources: Sequence[Source]) -> Source:
     """The box as an array in the memory of its members."""
-    key, address, shape, strides = box.cover
+    start, shape, strides, key = box.cover
     first = sources[key]
     if isinstance(first, np.ndarray):
-        return np.asarray(Exported(address, shape, strides, first.itemsize, False, sources)).view(first.dtype)
+        return np.asarray(Exported(start, shape, strides, first.itemsize, False, sources)).view(first.dtype)
     queue = first.device._queue()
     for member in box.members:
         queue.adopt(sources[member.key]._buffer)  # type: ignore[union-attr]
-    return first._view(shape, strides, address - _address(first))
+    return first._view(shape, strides, start - address(first))
 
 
-def _member(whole: Source, view: aliasing.View) -> Source:
+def _member(whole: Source, view: View) -> Source:
+    """A view of the copy of a box. It is read-only if it is broadcast."""
     size = whole.itemsize
     strides, offset = tuple(step * size for step in view.strides), view.address * size
-    repeats = any(extent > 1 and not step for extent, step in zip(view.shape, strides, strict=True))
+    repeats = view.unbroadcast().shape != view.shape
     if view.shape == whole.shape and layout.is_dense(view.shape, strides, size):
         return whole
     if isinstance(whole, Array):
@@ -82,15 +79,17 @@ def _member(whole: Source, view: aliasing.View) -> Source:
     return host
 
 
-def _from_device(arrays: Sequence[Array], types: Sequence[DType], home: Device, place: Place, made: list[Array]) -> Any:
+def _from_device(
+    arrays: Sequence[Array], types: Sequence[DType], origin: Device, place: Place, made: list[Array]
+) -> Any:
     if place is None:
         hosts = [np.empty(array._shape, dtype) for array, dtype in zip(arrays, types, strict=True)]
-        batch.download(list(zip(hosts, arrays, strict=True)), home)
+        batch.download(list(zip(hosts, arrays, strict=True)), origin)
         return hosts
     if place._host:
         start = len(made)
         made.extend(storage.allocate(array._shape, dtype, place) for array, dtype in zip(arrays, types, strict=True))
-        batch.download([(copying.visible(new), old) for new, old in zip(made[start:], arrays, strict=True)], home)
+        batch.download([(copying.visible(new), old) for new, old in zip(made[start:], arrays, strict=True)], origin)
         return made[start:]
     made += batch.across(arrays, types, place)
     return made[-len(arrays) :]
@@ -108,19 +107,19 @@ def _from_host(hosts: Sequence[HostArray], types: Sequence[DType], place: Place,
 
 def _dense(sources: dict[int, Source], types: Sequence[DType], place: Place, made: list[Array]) -> dict[int, Source]:
     """An independent, dense copy of each source."""
-    homes: defaultdict[Place, list[int]] = defaultdict(list)
+    origins: defaultdict[Place, list[int]] = defaultdict(list)
     for k, array in sources.items():
-        homes[None if isinstance(array, np.ndarray) else array.device].append(k)
+        origins[None if isinstance(array, np.ndarray) else array.device].append(k)
     results: dict[int, Source] = {}
-    for home, keys in homes.items():
+    for origin, keys in origins.items():
         arrays: list[Any] = [sources[k] for k in keys]
         kept = [types[k] for k in keys]
-        copies = _from_device(arrays, kept, home, place, made) if home else _from_host(arrays, kept, place, made)
+        copies = _from_device(arrays, kept, origin, place, made) if origin else _from_host(arrays, kept, place, made)
         results.update(zip(keys, copies, strict=True))
     return results
 
 
-def carry(
+def copy_all(
     sources: Sequence[Source], types: Sequence[DType], kinds: Sequence[Hashable], place: Place, made: list[Array]
 ) -> list[Source]:
     """A copy of each source at `place`, of the dtype given for it. What is allocated there is added to `made`.
@@ -150,6 +149,5 @@ def carry(
             results[member.key] = _member(whole, member)
             if not box.readable:
                 once = tuple(slice(None) if step else slice(1) for step in member.strides)
-                distinct = member._replace(shape=sources[member.key][(*once, ...)].shape)
-                copying.copy(_member(whole, distinct), sources[member.key][(*once, ...)])
+                copying.copy(_member(whole, member.unbroadcast()), sources[member.key][(*once, ...)])
     return [results[k] for k in range(len(sources))]

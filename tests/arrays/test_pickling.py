@@ -141,7 +141,7 @@ def test_a_view_whose_axes_interleave_keeps_its_repeats(way):
 @pytest.mark.parametrize("split", [list, lambda x: list(x.T), lambda x: [x[k : k + 3] for k in range(len(x))]])
 def test_the_work_for_many_views_grows_in_proportion(split, monkeypatch):
     steps = []
-    for owner, name in ((np, "shares_memory"), (replica._Block, "seat")):
+    for owner, name in ((np, "shares_memory"), (replica._Block, "attach")):
         inner = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *arguments, inner=inner: steps.append(0) or inner(*arguments))
     host, counts = ramp(400, 400, dtype=np.int8), []

@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import hal_core as hal
-from hal_core.ops.outputs import overlaps_itself
+from hal_core.arrays.aliasing import overlaps_itself
 
 WRITERS = {
     "blas": lambda out: hal.blas.axpy(1, np.ones(out.shape), out),

@@ -15,7 +15,7 @@ comm = hal.Communicator()
 RANK, SIZE = comm.rank, comm.size
 RANKS, LAST = range(SIZE), SIZE - 1
 LARGE = 70_001
-"""So many float32 make a parcel of their own, and a message that is not enclosed in its offer."""
+"""So many float32 make a bucket of their own, and a message that is not enclosed in its offer."""
 UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 SCENARIOS = {}
 

@@ -40,7 +40,7 @@ from mpi4py import MPI
 
 import hal_core as hal
 from hal_core import dtypes
-from hal_core.communicator import gathering
+from hal_core.communicator import allgather
 from hal_core.communicator.channel import PIECE
 from hal_core.conformance.expect import close, equal, identical, raises
 from hal_core.conformance.workloads import add_late, poke
@@ -129,6 +129,10 @@ def tied_leaves_reduce_once(device):
         equal(x, total(n * n, seed=1))
         equal(z[::2], total(2 * n * n, seed=2)[::2])
         equal(z[1::2], data(RANK, 2 * n * n, seed=2)[1::2])
+    y = mine(device, 12)  # The array that holds a view may have gaps on one rank and none on another.
+    owner = y[::2] if RANK % 2 else y[:6]
+    owner[...] = data(RANK, 6)
+    equal(comm.allreduce([owner[::-1][1:4], owner])[1], total(6))
     w, v = mine(device, (3, 3)), mine(device, (3, 3), seed=1)
     comm.broadcast([w, w.T if RANK == 0 else v])
     equal(v if RANK else w.T, data(0, (3, 3)).T)
@@ -216,6 +220,8 @@ def many_leaves_that_change_between_calls(device):
     if device == "numpy":  # NumPy's arrays can change in place.
         tree[2].shape, tree[6].dtype = (3, 2), np.int32
         check(tree)
+        tree[1].resize(100_000)  # It moves. NumPy would refuse this if a call had kept any reference to the array.
+        check(tree)
         tree[49].flags.writeable = False
     else:
         tree[49].free()
@@ -234,7 +240,7 @@ def arrays_of_several_pieces(device):
     many = [put(np.full(60_000, RANK + k, np.int32), device) for k in range(20)]
     for k, leaf in enumerate(comm.broadcast(many, 1)):
         equal(leaf, 1 + k)
-    with mock.patch.multiple(gathering, _MOST=1000, _LANDING=1000):  # As for gigabytes.
+    with mock.patch.multiple(allgather, _MOST=1000, _SLICE=1000):  # As for gigabytes.
         identical(comm.allgather(mine(device, 333)), np.stack([data(rank, 333) for rank in RANKS]))
 
 

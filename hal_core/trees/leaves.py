@@ -1,4 +1,4 @@
-"""Tells what each leaf of a tree is to a move: an array, something to pass through, or something to refuse."""
+"""Classifies the leaves of a tree: arrays, objects that pass through, and objects that are refused."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def is_array(obj: Any) -> bool:
 
 
 def source(leaf: Any) -> Source:
-    """An array of any library as a move reads it."""
+    """An array of any library as a NumPy array if it is in host memory, and otherwise as ours."""
     if isinstance(leaf, np.ndarray):
         return storage.host_array(leaf)
     if isinstance(leaf, Mirrored):
@@ -80,7 +80,7 @@ def require_no_arrays(leaf: Any, searched: dict[int, Any]) -> None:
 
 @contextlib.contextmanager
 def naming(place: Callable[[], str]) -> Iterator[None]:
-    """An error in the block says where in the tree it arose."""
+    """Add the leaf's path to an error raised in the block."""
     try:
         yield
     except Exception as error:

@@ -1,17 +1,18 @@
-"""Finds the leaves of a tree in the order of their paths, and remembers the way for the next tree like it."""
+"""Flattens a tree in the order of its paths. The `TreeDef` is cached, and flattens the next tree like it faster."""
 
 from __future__ import annotations
 
 import numbers
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence, ValuesView
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, ValuesView
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from hal_core.trees import intake, structure
+from hal_core.trees import structure
+from hal_core.trees.leaves import PLAIN, is_array, naming, require_no_arrays
 from hal_core.trees.nodes import Lazy
 
 _KEPT = 32
@@ -19,25 +20,32 @@ _OTHER_DATA = (Iterator, ValuesView, bytearray, memoryview)
 _MOST_PLACES = 1 << 22
 
 
+def _picker(numbers: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A function that gives the items of a list at these indices."""
+    if len(numbers) > 1:
+        return operator.itemgetter(*numbers)
+    return operator.itemgetter(slice(numbers[0], numbers[0] + 1) if numbers else slice(0))
+
+
 class _Batch:
     """The containers of one type at one depth, which are opened together: a call for each costs more than its data."""
 
-    def __init__(self, kind: type, numbers: list[int], keys: list[Sequence[Hashable]]) -> None:
+    def __init__(self, kind: Any, numbers: list[int], keys: list[Sequence[Hashable]]) -> None:
         self.numbers, self.kinds = numbers, [kind] * len(numbers)
-        self.pick = operator.itemgetter(*numbers, numbers[0])  # With one index, it would give no tuple.
+        self.pick = _picker(numbers)
         self.lengths, self.keys = list(map(len, keys)), list(chain.from_iterable(keys))
         self.sequences, self.dicts = kind in (list, tuple), kind is dict
         self.records = (
             not issubclass(kind, dict | list | tuple)
             and kind.__getattribute__ is object.__getattribute__
             and not any(vars(base).get("__slots__") for base in kind.__mro__)
-            and bool(kind.__dictoffset__)
+            and structure.has_dict(kind)
         )
         """Whether `vars` gives all that one holds."""
 
     def children(self, nodes: list[Any]) -> Iterable[Any] | None:
         """What the containers hold, if they have the same type and keys in this tree."""
-        containers = self.pick(nodes)[:-1]
+        containers = self.pick(nodes)
         if list(map(type, containers)) != self.kinds:
             return None
         keys: Any
@@ -53,7 +61,7 @@ class _Batch:
         return chain.from_iterable(values) if same else None
 
 
-class Outline:
+class TreeDef:
     """The containers and leaf types of a tree, and none of its data. A shared container counts at each of its paths.
 
     A tree's nodes are numbered in the order that `batches` yield them. `arrays` and `others` number its leaves.
@@ -82,19 +90,20 @@ class Outline:
             done = level.stop
         self.types = list(map(type, nodes))
         order = sorted(leaves.items())
-        self.paths = [path for path, number in order if intake.is_array(nodes[number])]
+        self.paths = [path for path, number in order if is_array(nodes[number])]
         self.arrays = [leaves[path] for path in self.paths]
-        self.others = [(path, number) for path, number in order if not intake.is_array(nodes[number])]
-        self.kinds = {self.types[number] for number in self.arrays}
-        self.unmarked = {self.types[number] for _, number in self.others} - intake.PLAIN
+        self.others = [(path, number) for path, number in order if not is_array(nodes[number])]
+        self.pick_arrays = _picker(self.arrays)
+        self.array_types = {self.types[number] for number in self.arrays}
+        self.unmarked = {self.types[number] for _, number in self.others} - PLAIN
         """Types that `hal.node` may yet make containers."""
-        self.surveys: list[Any] = []
-        """For `plan.survey`."""
-        self.last: Any = None
-        """For `Cargo`."""
+        self.planners: list[Any] = []
+        """For `plan.planner`."""
+        self.last_call: Any = None
+        """For `Buffers`."""
 
     def nodes(self, tree: Any) -> list[Any] | None:
-        """The nodes of a tree, if it has this outline."""
+        """The nodes of a tree, if it has this treedef."""
         nodes = [tree]
         for batch in self.batches:
             found = batch.children(nodes)
@@ -125,29 +134,29 @@ class Outline:
                 raise TypeError(f"{path} is the number {leaf}, and only arrays travel: pass a 0-d array")
             if isinstance(leaf, numbers.Number):
                 found.append((path, f"the number {leaf}"))
-            elif not self.batches or type(leaf) not in intake.PLAIN:
+            elif not self.batches or type(leaf) not in PLAIN:
                 self._require_no_data(path, leaf)
         return tuple(found)
 
     def _require_no_data(self, path: str, leaf: Any) -> None:
-        with intake.naming(lambda: path):
-            intake.require_no_arrays(leaf, {})
+        with naming(lambda: path):
+            require_no_arrays(leaf, {})
             if isinstance(leaf, Lazy):
                 raise TypeError(f"a hal.{type(leaf).__name__} has no memory: make it an array with hal.to")
             if not self.batches or isinstance(leaf, _OTHER_DATA) or hasattr(leaf, "__array__"):
                 raise TypeError(f"a {type(leaf).__name__} is neither an array nor a container of a tree: pass arrays")
 
 
-_known: list[Outline] = []
+_known: list[TreeDef] = []
 
 
-def outline_of(tree: Any) -> tuple[Outline, list[Any]]:
-    """A tree's outline, and its nodes."""
-    for outline in _known:
-        if nodes := outline.nodes(tree):
-            return outline, nodes
-    outline = Outline(tree)
-    _known[:] = [outline, *_known[: _KEPT - 1]]
-    if nodes := outline.nodes(tree):
-        return outline, nodes
+def flatten(tree: Any) -> tuple[TreeDef, list[Any]]:
+    """A tree's treedef, and its nodes."""
+    for treedef in _known:
+        if nodes := treedef.nodes(tree):
+            return treedef, nodes
+    treedef = TreeDef(tree)
+    _known[:] = [treedef, *_known[: _KEPT - 1]]
+    if nodes := treedef.nodes(tree):
+        return treedef, nodes
     raise ValueError("the tree changed while it was being read: keep other threads from it during the call")
