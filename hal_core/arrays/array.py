@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hal_core import dtypes, layout
+from hal_core.arrays.base import ArrayBase
 from hal_core.arrays.operations import OPERATIONS
-from hal_core.arrays.scalars import NumberLike
 from hal_core.dtypes import DType, HostArray
 from hal_core.layout import Shape
 from hal_core.plugin.providers import Handle, Kind
@@ -33,8 +32,6 @@ class ArrayType(NamedTuple):
 
 
 _types: dict[tuple[Any, ...], ArrayType] = {}
-
-
 _pack_address = struct.Struct("q").pack
 
 
@@ -57,24 +54,12 @@ class Exported:
         }
 
 
-class Array(NumberLike):
+class Array(ArrayBase):
     """An array on a device. Make one with `hal.empty`, `hal.array` and the like; compute on it with kernels."""
 
-    __slots__ = (
-        "__weakref__",
-        "_base",
-        "_buffer",
-        "_dtype",
-        "_loan",
-        "_offset",
-        "_packed",
-        "_shape",
-        "_strides",
-        "_type",
-        "_writable",
-    )
-
+    __slots__ = ("__weakref__", "_base", "_buffer", "_loan", "_packed", "_type", "_writable")
     _loan: object
+    """Keeps the memory valid for a consumer of `__cuda_array_interface__`, even past `free`."""
 
     def __init__(
         self,
@@ -97,25 +82,9 @@ class Array(NumberLike):
         self._packed: bytes | None = None
 
     @property
-    def shape(self) -> Shape:
-        return self._shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._dtype
-
-    @property
     def strides(self) -> Shape:
         """In bytes, as in NumPy."""
         return self._strides
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._shape)
 
     @property
     def itemsize(self) -> int:
@@ -157,11 +126,6 @@ class Array(NumberLike):
         """For backends: the bytes from the start of the allocation to the first element."""
         return self._offset
 
-    @property
-    def T(self) -> Array:
-        """A view with the axes reversed."""
-        return self._view(self._shape[::-1], self._strides[::-1])
-
     def transpose(self, *axes: Any) -> Array:
         """A view with the axes in the given order, or reversed."""
         if not axes or (len(axes) == 1 and axes[0] is None):
@@ -171,24 +135,8 @@ class Array(NumberLike):
             raise ValueError(f"axes {order} do not match an array with {self.ndim} axes")
         return self._view(tuple(self._shape[k] for k in order), tuple(self._strides[k] for k in order))
 
-    def reshape(self, *shape: Any) -> Array:
-        """A view with another shape, or `ValueError` where that would need a copy."""
-        spec = shape[0] if len(shape) == 1 else shape
-        return self._view(*layout.reshape(self._shape, self._strides, self._dtype.itemsize, spec))
-
-    def __getitem__(self, key: Any) -> Array:
-        return self._view(*layout.index(self._shape, self._strides, key))
-
     def __setitem__(self, key: Any, value: Any) -> None:
         OPERATIONS["assign"](self[key], value)
-
-    def __len__(self) -> int:
-        if not self._shape:
-            raise TypeError("a 0-d array has no length")
-        return self._shape[0]
-
-    def __iter__(self) -> Iterator[Array]:
-        return map(self.__getitem__, range(len(self)))
 
     def fill(self, value: Any) -> None:
         """Set every element to a number."""
@@ -280,6 +228,7 @@ class Array(NumberLike):
         return np.asarray(described).view(self._dtype)
 
     def _classify(self) -> ArrayType:
+        """Compute `_type`. Hot paths write `x._type or x._classify()`."""
         itemsize, strides = self._dtype.itemsize, self._strides
         unit = len(strides) - 1 - strides[::-1].index(itemsize) if itemsize in strides else None
         low, high = (0, self._buffer.size) if self._buffer.size else layout.span(self._shape, strides, itemsize)

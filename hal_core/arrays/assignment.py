@@ -1,4 +1,4 @@
-"""`hal.copy` and `array[...] = value`, for whatever users pass. This is the one place that sorts out what it is."""
+"""`hal.copy` and `array[...] = value`, which convert whatever users pass into arrays for `copying`."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from hal_core.runtime import recording
 from hal_core.runtime.device import Device
 
 NUMBERS = (int, float, bool, complex)
-_RELAYED = 64 << 20
+_MAX_RELAY = 64 << 20
 """The most host memory that a copy between two devices with no link takes."""
 
 
@@ -51,7 +51,7 @@ def route(dst: Array | HostArray, src: Array | HostArray) -> None:
     elif isinstance(src, np.ndarray):
         upload(dst, src)
     else:
-        _across(dst, src)
+        _between_devices(dst, src)
 
 
 def assign(dst: Array, value: Any) -> None:
@@ -80,14 +80,14 @@ def _element(value: Any, dtype: DType) -> Any:
     return dtypes.convert(host, dtype)[()]
 
 
-_known_element = functools.lru_cache(maxsize=256, typed=True)(_element)
+_cached_element = functools.lru_cache(maxsize=256, typed=True)(_element)
 
 
 def fill(dst: Array, value: Any) -> None:
     """Set every element of `dst` to one number."""
     require_writable(dst)
     cacheable = type(value) is int or (type(value) is float and value)  # 0.0 equals -0.0.
-    number = (_known_element if cacheable else _element)(value, dst._dtype)
+    number = (_cached_element if cacheable else _element)(value, dst._dtype)
     if 0 in dst._shape:
         return
     buffer, size = dst._buffer, dst._dtype.itemsize
@@ -95,7 +95,7 @@ def fill(dst: Array, value: Any) -> None:
     if recording.ACTIVE and (recorded := recording.current()):
         return recorded.add(device, (), (buffer,), functools.partial(fill, dst, number))
     shape, strides, _ = layout.simplest(dst._shape, dst._strides, dst._strides, size, size)
-    dst = _laid_out(dst, shape, strides)
+    dst = _with_layout(dst, shape, strides)
     if not device._queue().run((), (buffer,), device._memory.fill, dst, number, computes=False):
         OPERATIONS["fill_by_kernel"](dst, number)
 
@@ -118,7 +118,7 @@ def require_writable(dst: Array | HostArray) -> None:
         raise ValueError("the destination array is read-only")
 
 
-def _laid_out(array: Array, shape: layout.Shape, strides: layout.Shape) -> Array:
+def _with_layout(array: Array, shape: layout.Shape, strides: layout.Shape) -> Array:
     return array if shape == array._shape and strides == array._strides else array._view(shape, strides)
 
 
@@ -137,26 +137,26 @@ def within(dst: Array, src: Array) -> None:
         places = target.handle, dst._offset, source.handle, src._offset, shape[0] * size
         if queue.run((source,), (target,), memory.copy, *places):
             return
-    dst, src = _laid_out(dst, shape, dst_strides), _laid_out(src, shape, src_strides)
+    dst, src = _with_layout(dst, shape, dst_strides), _with_layout(src, shape, src_strides)
     if not queue.run((source,), (target,), memory.assign, dst, src):
         OPERATIONS["copy_by_kernel"](dst, src)
 
 
-def _across(dst: Array, src: Array) -> None:
+def _between_devices(dst: Array, src: Array) -> None:
     transport = dst.device._transport
-    if transport and transport.reaches(src.device) and _direct(transport, dst, src):
+    if transport and transport.reaches(src.device) and _peer_copy(transport, dst, src):
         return
     if dst.device._host:
         download(visible(dst, written=True), src)
     elif src.device._host:
         upload(dst, visible(src))
-    elif src.nbytes <= _RELAYED:
+    elif src.nbytes <= _MAX_RELAY:
         upload(dst, src.numpy())
     else:
-        _in_halves(_across, dst, src)
+        _in_halves(_between_devices, dst, src)
 
 
-def _direct(transport: Transport, dst: Array, src: Array) -> bool:
+def _peer_copy(transport: Transport, dst: Array, src: Array) -> bool:
     """Copy over a link, which takes only dense arrays of one dtype. Each device sees to its own side's layout."""
     try:
         src = src if src.contiguous else duplicate(src, src.dtype, src.device)
@@ -193,7 +193,7 @@ def _in_halves(transfer: Callable[[Any, Any], None], dst: Any, src: Any) -> None
         transfer(dst[key], src[key])
 
 
-def _made_dense(transfer: Callable[[Any, Any], None], dst: Any, src: Any, whole: Callable[[], None]) -> None:
+def _through_dense_copy(transfer: Callable[[Any, Any], None], dst: Any, src: Any, whole: Callable[[], None]) -> None:
     """Transfer a strided array through a dense copy on the device, or in halves if there is no room for one."""
     try:
         return whole()
@@ -212,10 +212,10 @@ def upload(dst: Array, src: HostArray) -> None:
     buffer, dtype = dst._buffer, dst._dtype
     device, dense = buffer.device, layout.is_dense(dst._shape, dst._strides, dtype.itemsize)
     direct = dense and src.dtype == dtype and src.flags.c_contiguous
-    if device._host and (not direct or _shared(src, dst)):
+    if device._host and (not direct or _overlaps(src, dst)):
         host_memory.assign(visible(dst, written=True), src, device.info.compute_units)
     elif not dense:
-        _made_dense(upload, dst, src, lambda: within(dst, duplicate(src, dtype, device)))
+        _through_dense_copy(upload, dst, src, lambda: within(dst, duplicate(src, dtype, device)))
     elif src.size * dtype.itemsize < staging.WORTHWHILE:
         data = staging.as_bytes(src if direct else dtypes.convert(src, dtype))
         device._queue().run((), (buffer,), device._memory.upload, buffer.handle, dst._offset, data, computes=False)
@@ -228,10 +228,10 @@ def download(dst: HostArray, src: Array) -> None:
     buffer, dtype = src._buffer, src._dtype
     device, dense = buffer.device, layout.is_dense(src._shape, src._strides, dtype.itemsize)
     direct = dst.dtype == dtype and dst.flags.c_contiguous
-    if device._host and (not direct or not dense or _shared(dst, src)):
+    if device._host and (not direct or not dense or _overlaps(dst, src)):
         return host_memory.assign(dst, visible(src), device.info.compute_units)
     if not dense:
-        return _made_dense(download, dst, src, lambda: download(dst, duplicate(src, dtype, device)))
+        return _through_dense_copy(download, dst, src, lambda: download(dst, duplicate(src, dtype, device)))
     queue, landing = device._queue(), dst
     if dst.size * dtype.itemsize < staging.WORTHWHILE:
         landing = dst if direct else np.empty(src._shape, dtype)
@@ -244,7 +244,7 @@ def download(dst: HostArray, src: Array) -> None:
         dtypes.assign(dst, landing)
 
 
-def _shared(host: HostArray, array: Array) -> bool:
+def _overlaps(host: HostArray, array: Array) -> bool:
     """Whether two dense arrays of equal size in host memory overlap."""
     start: int = array._buffer.handle + array._offset
     return abs(host_memory.address(host) - start) < host.nbytes

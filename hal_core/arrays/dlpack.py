@@ -10,9 +10,8 @@ from hal_core.arrays.array import Array
 from hal_core.dtypes import DType
 from hal_core.errors import UnsupportedError
 from hal_core.runtime import registry
-from hal_core.runtime.buffers import Buffer, opaque
+from hal_core.runtime.buffers import Buffer, Loan, opaque
 from hal_core.runtime.device import Device
-from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import device as find_device
 from hal_core.system.interrupts import Finalizer, finish
 

@@ -18,13 +18,13 @@ from hal_core.runtime.buffers import Keeper
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import target
 
-_HOST, _NAMELESS = 1, 12
+_HOST, _UNKNOWN = 1, 12
 """DLPack's device types for the CPU, and for a device that it does not know."""
 _NO_WAIT = -1
 
 
 def dlpack_device(device: Device) -> tuple[int, int]:
-    return (_HOST, 0) if device._host else (next(iter(device.origin.dlpack_devices), _NAMELESS), device.index)
+    return (_HOST, 0) if device._host else (next(iter(device.origin.dlpack_devices), _UNKNOWN), device.index)
 
 
 def _consumer(device: Device, stream: Any) -> Handle | None:
@@ -57,7 +57,7 @@ def _lend(array: Array, stream: Handle | None) -> object:
     return keeper
 
 
-def _forwards(array: Array, maybe_pytorch: Callable[[], bool]) -> Array:
+def _with_positive_strides(array: Array, maybe_pytorch: Callable[[], bool]) -> Array:
     """`array` without needless negative strides. PyTorch aborts the process on one, so it must never be shown any."""
     if min(array.strides, default=0) >= 0:
         return array
@@ -70,7 +70,7 @@ def _forwards(array: Array, maybe_pytorch: Callable[[], bool]) -> Array:
 
 
 def _asked_by_pytorch() -> bool:
-    """Only the call stack tells, since nothing in DLPack says who the consumer is."""
+    """Whether PyTorch is on the call stack. Nothing in DLPack says who the consumer is."""
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in frames)
 
@@ -79,7 +79,7 @@ def capsule(array: Array, stream: Any, max_version: Any, dl_device: Any, copy: b
     """`Array.__dlpack__`."""
     home = dlpack_device(array._live().device)
     wanted = home if dl_device is None else tuple(map(int, dl_device))
-    if wanted not in (home, (_HOST, 0)) or wanted[0] == _NAMELESS:
+    if wanted not in (home, (_HOST, 0)) or wanted[0] == _UNKNOWN:
         raise BufferError(f"an array on {array.device} cannot be lent as DLPack device {wanted}: use .to('cpu')")
     if wanted != home and copy is not None and not copy:
         raise BufferError(f"copy=False, but an array on {array.device} needs a copy to be on the host")
@@ -87,7 +87,9 @@ def capsule(array: Array, stream: Any, max_version: Any, dl_device: Any, copy: b
     device = array.device if wanted == home else target("cpu")
     consumer = _consumer(device, stream)
     array = copying.duplicate(array, array.dtype, device) if copied else array
-    array = _forwards(array, lambda: max_version is None or _asked_by_pytorch())  # A bare capsule may go anywhere.
+    array = _with_positive_strides(
+        array, lambda: max_version is None or _asked_by_pytorch()
+    )  # A bare capsule may go anywhere.
     # NumPy makes the capsule, since a deleter written in Python would crash at exit. It never reads the memory.
     stand_in = np.dtype(np.complex128 if array.itemsize == 16 else f"u{array.itemsize}")
     described = array._exported(_lend(array, consumer)).view(stand_in)
@@ -104,7 +106,7 @@ def interface(array: Array) -> dict[str, Any]:
         raise AttributeError(f"an array on {buffer.device} has no __cuda_array_interface__")
     if array.dtype.kind == "V":
         raise AttributeError(f"__cuda_array_interface__ has no name for {array.dtype}: use DLPack")
-    strides = _forwards(array, lambda: True).strides  # Consumers read this from C, so they all look alike.
+    strides = _with_positive_strides(array, lambda: True).strides  # Consumers read this from C, so they all look alike.
     array._loan = _lend(array, 0)  # The consumer keeps the array, which must keep the memory even if it is freed.
     if not backend.dlpack_null_stream and buffer.queue:  # The protocol has no number for this runtime's null stream.
         buffer.queue.drain()

@@ -15,9 +15,8 @@ from hal_core.arrays.array import Array
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Handle
 from hal_core.runtime import addresses
-from hal_core.runtime.buffers import Buffer
+from hal_core.runtime.buffers import Buffer, Loan
 from hal_core.runtime.device import Device
-from hal_core.runtime.queues import Loan
 from hal_core.runtime.selection import target
 
 _INTERFACE = "__cuda_array_interface__"
@@ -26,10 +25,10 @@ _CURRENT_STREAMS: dict[str, Callable[[Any, Any], tuple[Any, Handle]]] = {
     "torch": lambda torch, x: ((stream := torch.cuda.current_stream(x.device)), stream.cuda_stream),
     "cupy": lambda cupy, x: ((stream := cupy.cuda.get_current_stream(x.device.id)), stream.ptr),
 }
-"""DLPack orders us after a producer, but has no way to order the producer after us. These tell us their streams."""
+"""Each library's current stream. DLPack orders us after a producer, but cannot order the producer after us."""
 
 _IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
-"""Their arrays must never change, but they may lend them in the legacy form of DLPack, which cannot say so."""
+"""Libraries whose arrays are read-only, which the legacy form of DLPack cannot say."""
 
 
 class _SpeaksDLPack(Protocol):
@@ -95,7 +94,7 @@ def adopted(obj: Any) -> Any:
 
 
 def to_read(obj: Any) -> Array:
-    """`take` for a copy, to which it is no matter that a tensor has a gradient or a pending sign."""
+    """`take` for reading only, which also accepts a tensor with a gradient or a lazy sign or conjugate."""
     if hasattr(obj, "resolve_neg") and (obj.requires_grad or obj.is_conj() or obj.is_neg()):
         obj = obj.detach().resolve_conj().resolve_neg()
     return take(obj, aligned=False)

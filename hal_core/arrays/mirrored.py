@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,15 +12,14 @@ import numpy as np
 from hal_core import dtypes, layout
 from hal_core.arrays import copying, foreign, storage
 from hal_core.arrays.array import Array
-from hal_core.arrays.scalars import NumberLike
-from hal_core.dtypes import DType, HostArray
+from hal_core.arrays.base import ArrayBase
+from hal_core.dtypes import HostArray
 from hal_core.errors import HalError
 from hal_core.layout import Shape
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target
-
-_alive: weakref.WeakSet[_Pair] = weakref.WeakSet()
+from hal_core.system.forking import after_fork
 
 
 class _Pair:
@@ -34,7 +31,14 @@ class _Pair:
         self.host_fresh, self.device_fresh = True, False
         self.writers = self.transfers = 0
         self.lock = threading.RLock()
-        _alive.add(self)
+        after_fork(self._forked)
+
+    def _forked(self) -> None:
+        """In a child, only the forking thread is left to end its `write()` blocks and leases."""
+        if self.lock.acquire(blocking=False):
+            self.lock.release()
+        else:
+            self.lock, self.writers = threading.RLock(), 0
 
     def storage(self) -> Array:
         with self.lock:
@@ -55,23 +59,20 @@ class _Pair:
             self.transfers += 1
 
 
-class Mirrored(NumberLike):
+class Mirrored(ArrayBase):
     """A copy of `host_array` that kernels, BLAS and copies accept as an array on `device`.
 
     Device memory is allocated at its first use there. Indexing gives views that share both copies.
     """
 
-    __slots__ = ("_offset", "_pair", "_strides", "_view", "dtype", "shape")
-    dtype: DType
-    shape: Shape
+    __slots__ = ("_on_device", "_pair")
 
     def __init__(self, host_array: Any, device: DeviceSpec = None) -> None:
         values = host_array.numpy() if isinstance(host_array, Array) else storage.host_array(host_array)
-        self.dtype = dtypes.resolve(values.dtype)
-        self.shape = values.shape
+        self._dtype, self._shape = dtypes.resolve(values.dtype), values.shape
         self._pair = _Pair(np.array(values, self.dtype, order="C"), target(device))
         self._strides, self._offset = layout.dense_strides(self.shape, self.dtype.itemsize), 0
-        self._view: Array | None = None
+        self._on_device: Array | None = None
 
     @property
     def device(self) -> Device:
@@ -81,25 +82,6 @@ class Mirrored(NumberLike):
     def transfers(self) -> int:
         """How many copies have been made between the two sides."""
         return self._pair.transfers
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self._host().size
-
-    @property
-    def T(self) -> Mirrored:
-        return self._derive(self.shape[::-1], self._strides[::-1])
-
-    def reshape(self, *shape: Any) -> Mirrored:
-        spec = shape[0] if len(shape) == 1 else shape
-        return self._derive(*layout.reshape(self.shape, self._strides, self.dtype.itemsize, spec))
-
-    def __getitem__(self, key: Any) -> Mirrored:
-        return self._derive(*layout.index(self.shape, self._strides, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view = self[key]
@@ -115,12 +97,6 @@ class Mirrored(NumberLike):
         value = value.numpy() if isinstance(value, Mirrored) else value  # Before the lease, as in assignment.
         with Lease([(self, True)]):
             self._array().fill(value)
-
-    def __len__(self) -> int:
-        return len(self._host())
-
-    def __iter__(self) -> Iterator[Mirrored]:
-        return map(self.__getitem__, range(len(self)))
 
     def read(self) -> HostArray:
         """A read-only view of the host copy, brought up to date. It shows later device writes after the next `read`."""
@@ -159,9 +135,9 @@ class Mirrored(NumberLike):
     def __repr__(self) -> str:
         return f"hal.Mirrored(shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
 
-    def _derive(self, shape: Shape, strides: Shape, offset: int = 0) -> Mirrored:
+    def _view(self, shape: Shape, strides: Shape, offset: int = 0) -> Mirrored:
         view = Mirrored.__new__(Mirrored)
-        view.dtype, view.shape, view._pair, view._view = self.dtype, shape, self._pair, None
+        view._dtype, view._shape, view._pair, view._on_device = self.dtype, shape, self._pair, None
         view._strides, view._offset = strides, self._offset + offset
         return view
 
@@ -173,13 +149,13 @@ class Mirrored(NumberLike):
 
     def _array(self) -> Array:
         """The device copy, fresh or not."""
-        if self._view is None:
-            self._view = self._pair.storage()._view(self.shape, self._strides, self._offset)
-        return self._view
+        if self._on_device is None:
+            self._on_device = self._pair.storage()._view(self.shape, self._strides, self._offset)
+        return self._on_device
 
 
 class Lease:
-    """While it is entered, the device copies of some mirrors are fresh, and those marked written are the only truth."""
+    """Locks some mirrors and refreshes their device copies. The host copies of those that are written become stale."""
 
     def __init__(self, uses: Iterable[tuple[Mirrored, bool]]) -> None:
         self.written: dict[_Pair, bool] = {}
@@ -198,15 +174,15 @@ class Lease:
         except BaseException:
             self._release()
             raise
-        self._mark()
+        self._mark_stale()
 
     def __exit__(self, *exception: object) -> None:
         try:
-            self._mark()  # Again: the operation may have read the host copy for its input, and so refreshed it.
+            self._mark_stale()  # Again: the operation may have read the host copy for its input, and so refreshed it.
         finally:
             self._release()
 
-    def _mark(self) -> None:
+    def _mark_stale(self) -> None:
         for pair, written in self.written.items():
             pair.host_fresh &= not written
 
@@ -240,16 +216,4 @@ def call(function: Callable[..., Any], arguments: Iterable[tuple[Any, bool]]) ->
     pairs = list(arguments)
     with Lease([(x, written) for x, written in pairs if isinstance(x, Mirrored)]):
         result = function(*[x._array() if isinstance(x, Mirrored) else x for x, _ in pairs])
-    return next((x for x, written in pairs if written and isinstance(x, Mirrored) and x._view is result), result)
-
-
-def _drop_locks() -> None:
-    """In a forked child, only the forking thread is left to end its `write()` blocks and leases."""
-    for pair in _alive:
-        if pair.lock.acquire(blocking=False):
-            pair.lock.release()
-        else:
-            pair.lock, pair.writers = threading.RLock(), 0
-
-
-os.register_at_fork(after_in_child=_drop_locks)
+    return next((x for x, written in pairs if written and isinstance(x, Mirrored) and x._on_device is result), result)

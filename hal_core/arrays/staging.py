@@ -31,12 +31,12 @@ WORTHWHILE = host_memory.SHARE
 """An array with fewer bytes goes straight to the driver."""
 
 _BYTE = np.dtype(np.uint8)
-_BRIEF = 32 << 10
-"""To copy less takes less time than to hand the GIL to another thread and get it back."""
+_HOLD_GIL_BELOW = 32 << 10
+"""A smaller copy is quicker than releasing the GIL and getting it back."""
 
 
 def _threads(device: Device, total: int) -> int:
-    """The CPU keeps to its own setting. For a device, two threads overlap a copy with a wait even on one core."""
+    """How many threads to use. A GPU gets at least two, which overlap a copy with a wait even on one core."""
     cores = device.info.compute_units if device._host else max(2, len(os.sched_getaffinity(0)))
     return host_memory.thread_count(total, cores)
 
@@ -71,7 +71,7 @@ def as_bytes(host: HostArray) -> HostArray:
     return host.ravel().view(_BYTE)
 
 
-def _clean(run: Run) -> HostArray | None:
+def _host_bytes(run: Run) -> HostArray | None:
     """The host's own bytes, if they are the whole run."""
     _, host, dtype = run[3][0]
     return as_bytes(host) if len(run[3]) == 1 and host.dtype == dtype and host.flags.c_contiguous else None
@@ -81,7 +81,7 @@ def _copy(parts: list[Part], chunk: HostArray, up: bool) -> None:
     """Copy the parts into a chunk, or out of it."""
     start = host_memory.pointer(chunk)
     for position, host, dtype in parts:
-        if host.nbytes < _BRIEF and host.dtype == dtype and host.flags.c_contiguous:
+        if host.nbytes < _HOLD_GIL_BELOW and host.dtype == dtype and host.flags.c_contiguous:
             there = start + position
             host_memory.move(there, host, host.nbytes) if up else host_memory.move(host, there, host.nbytes)
         else:
@@ -95,7 +95,7 @@ def _transfer(device: Device, runs: list[Run], stream: Handle, up: bool) -> None
     def one(run: Run) -> None:
         handle, offset, size, parts = run
         with pinned.borrowed() as chunk:
-            whole = _clean(run) if chunk is None else None
+            whole = _host_bytes(run) if chunk is None else None
             data = chunk[:size] if chunk is not None else np.empty(size, np.uint8) if whole is None else whole
             if not up:
                 memory.download(data, handle, offset, stream)

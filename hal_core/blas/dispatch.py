@@ -82,7 +82,7 @@ def _number(plan: Plan, name: str, x: Any) -> complex:
 
 
 def _in_range(plan: Plan, x: complex) -> complex:
-    """A scalar past the range of the arrays' precision is rounded here, so all providers get the same 0 or inf."""
+    """Round a scalar that is past the range of the arrays' precision, so all providers get the same 0 or inf."""
     if not x or plan.least <= abs(x.real) + abs(x.imag) <= plan.most:
         return x
     with np.errstate(all="ignore"):
@@ -104,7 +104,7 @@ def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) ->
     """Run the call, or in a capture record each of its steps."""
     routine = plan.routine
     if plan.empty or (scalars and not scalars[0] and routine.name != "scal"):
-        return _without_product(plan, scalars, arrays[-1])
+        return _scale_output(plan, scalars, arrays[-1])
     first_written = len(arrays) - routine.written
     copied = set(plan.copied)
     if any(aliasing.overlap(x, arrays[-1], exact=False) for x in arrays[:-1]):
@@ -125,8 +125,8 @@ def _execute(plan: Plan, scalars: Sequence[complex], arrays: Sequence[Array]) ->
             copying.copy(arrays[k], dense[k])
 
 
-def _without_product(plan: Plan, scalars: Sequence[complex], output: Array) -> None:
-    """With no terms to add, the inputs are not read, and all that is left is to scale the output."""
+def _scale_output(plan: Plan, scalars: Sequence[complex], output: Array) -> None:
+    """Run a call that has no terms to add: it only scales the output, and does not read the inputs."""
     if not plan.routine.creates or 0 in plan.shape:
         return
     if not any(scalars[1:]):

@@ -26,7 +26,7 @@ View: TypeAlias = tuple[Shape, Shape, int]
 
 
 class Plan:
-    """Making one validates a call. `shape` and `dtype` are those of its last array, which need not exist yet.
+    """A validated call. `shape` and `dtype` are those of its last array, which need not exist yet.
 
     `copied` has the positions of the arrays that must be made dense before any provider can take them.
     """
@@ -66,7 +66,7 @@ class Plan:
                 check_distinct(str(routine), name, shapes[k], strides[k], kind.dtype.itemsize)
 
     def _flattened(self, shapes: Sequence[Shape], strides: Sequence[Shape]) -> list[View]:
-        """Level 1 pairs elements in any order, so walk them by the fewest axes, forwards through the first array."""
+        """Views with the fewest axes, forwards through the first array. Level 1 may pair elements in any order."""
         shape, walked = shapes[0], strides[: len(strides) - self.routine.reduces]
         order, offsets = list(range(len(shape))), [0] * len(walked)
         if self.routine.name != "iamax":

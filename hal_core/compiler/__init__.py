@@ -1,1 +1,1 @@
-"""Python to typed IR, passes over the IR, and one emitter for the C family."""
+"""Python to typed IR, passes over the IR, and renderers for the C family."""

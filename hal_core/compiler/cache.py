@@ -9,9 +9,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from hal_core.system.forking import ForkSafeLock
 
 LIMIT = 256 << 20
 """In bytes. The files used longest ago go first."""
@@ -21,9 +22,8 @@ _DIGEST = hashlib.sha256().digest_size
 _written = LIMIT
 """Bytes since the size was last checked."""
 
-_building: dict[str, threading.RLock] = {}
+_building: dict[str, ForkSafeLock] = {}
 """Threads that want one kernel at once wait for the first, instead of each starting a compiler."""
-os.register_at_fork(after_in_child=_building.clear)
 
 
 def folder() -> Path:
@@ -38,7 +38,7 @@ def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
     """What `build` returns, from disk if it ran before. `key` must hold all that decides the result."""
     name = hashlib.sha256(repr(list(key)).encode(errors="backslashreplace")).hexdigest()[:40]
     try:
-        with _building.setdefault(name, threading.RLock()):
+        with _building.setdefault(name, ForkSafeLock()):
             return _fetch(name, build)
     finally:
         _building.pop(name, None)
@@ -49,17 +49,17 @@ def _fetch(name: str, build: Callable[[], bytes]) -> bytes:
     with contextlib.suppress(OSError), path.open("rb") as file:
         status, data = os.fstat(file.fileno()), file.read()
         trusted = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-        if trusted and _seal(name, data[:-_DIGEST]) == data[-_DIGEST:]:
+        if trusted and _checksum(name, data[:-_DIGEST]) == data[-_DIGEST:]:
             with contextlib.suppress(OSError):
                 os.utime(path)
             return data[:-_DIGEST]
     binary = build()
     with contextlib.suppress(OSError):
-        _store(path, binary + _seal(name, binary))
+        _store(path, binary + _checksum(name, binary))
     return binary
 
 
-def _seal(name: str, binary: bytes) -> bytes:
+def _checksum(name: str, binary: bytes) -> bytes:
     return hashlib.sha256(name.encode() + binary).digest()
 
 

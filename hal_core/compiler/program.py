@@ -45,7 +45,7 @@ class ScalarParam:
 
 @dataclass(frozen=True)
 class Ids:
-    """What says where a work-item is, with one entry for each axis."""
+    """A work-item's ids, with one entry for each axis."""
 
     position: tuple[Id, ...]
     local: tuple[Id, ...]

@@ -1,4 +1,4 @@
-"""What the compiler, and the kernels that we ship, know of a machine. Nothing asks which backend it serves."""
+"""Describes a machine to the compiler and to the kernels that we ship, so that neither asks which backend it is."""
 
 from __future__ import annotations
 

@@ -133,7 +133,7 @@ class Arguments:
         return ArrayArgument(name, kind.dtype, kind.ndim, kind.unit_axis, const, kind.small)
 
     def refuse_staged_overlap(self, written: Sequence[Array]) -> None:
-        """A staged copy would not see writes through another argument, nor would that one see its writes."""
+        """Raise if a staged array overlaps another argument and either is written: one would miss the writes."""
         hosts = {id(copy): host for host, copy in self.staged}
         arrays = [leaf for leaf in self.leaves if isinstance(leaf, Array)]
         for host, copy in self.staged:

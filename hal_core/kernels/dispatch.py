@@ -53,10 +53,10 @@ class Dispatcher:
         self.signature = inspect.signature(self.function, follow_wrapped=False)
         self.variants: BoundedCache[tuple[Any, ...], list[Variant]] = BoundedCache(_SIGNATURES_KEPT)
         self.recent: BoundedCache[tuple[Any, ...], Callable[..., None]] = BoundedCache(_SIGNATURES_KEPT)
-        """By a `_guess` at the signature, the fast path that last served it."""
+        """For each `_signature_hint`, the fast path that last served it."""
         self.definition = self._definition()
 
-    def _given(self, positional: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+    def _ordered(self, positional: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         if not same_constant(self._definition(), self.definition):
             self._read_signature()
         if not named and len(positional) == len(self.roles) and not self.function.__code__.co_kwonlyargcount:
@@ -122,19 +122,19 @@ class Dispatcher:
 
     def launch(self, /, *positional: Any, ndrange: Any, group: Any, **named: Any) -> None:
         """Launch what the installed fast path has declined. A program may well alternate between signatures."""
-        guess = (group if type(group) is int else None, *map(_guess, positional), *map(_guess, named.values()))
-        if not (fast := self.recent.pop(guess, None)):
-            return self._launch(self._given(positional, named), ndrange, group, guess)
+        hint = (group if type(group) is int else None, *map(_signature_hint, (*positional, *named.values())))
+        if not (fast := self.recent.pop(hint, None)):
+            return self._launch(self._ordered(positional, named), ndrange, group, hint)
         self.install(fast)
         fast(*positional, ndrange=ndrange, group=group, **named)  # If it declines too, we come back and do not find it.
-        self.recent.setdefault(guess, fast)
+        self.recent.setdefault(hint, fast)
 
-    def _launch(self, given: Sequence[Any], ndrange: Any, group: Any, guess: tuple[Any, ...]) -> None:
+    def _launch(self, given: Sequence[Any], ndrange: Any, group: Any, hint: tuple[Any, ...]) -> None:
         variant, arguments, extents = self._prepare(given, ndrange, group)
         leaves = arguments.leaves
-        run = variant.plan(extents, _spelling(ndrange, group))
+        run = variant.plan(extents, _plan_key(ndrange, group))
         if arguments.staged or arguments.mirrors:
-            return self._indirect(variant, arguments, run)
+            return self._launch_staged(variant, arguments, run)
         if variant.record(extents, leaves):
             return
         if not arguments.adopted:
@@ -142,10 +142,10 @@ class Dispatcher:
             if types not in variant.fast:
                 parameters = list(self.signature.parameters.values())
                 variant.fast[types] = launchers.launcher(variant, parameters, arguments, self.launch)
-            self.install(self.recent.put(guess, variant.fast[types]))
+            self.install(self.recent.put(hint, variant.fast[types]))
         variant.run(run, leaves)
 
-    def _indirect(self, variant: Variant, arguments: Arguments, run: Callable[..., None]) -> None:
+    def _launch_staged(self, variant: Variant, arguments: Arguments, run: Callable[..., None]) -> None:
         """Launch on arrays that stand for others: mirrors, and copies of host arrays."""
         recording.refuse("a launch on a hal.Mirrored, or on an unaligned or byte-swapped array,")
         written = [arguments.leaves[k] for k, param in variant.arrays if param.written]
@@ -163,18 +163,18 @@ class Dispatcher:
     def prepared_and_bare(
         self, *given: Any, ndrange: Shape, group: Shape | None = None
     ) -> tuple[Callable[..., None], Callable[..., None]]:
-        """That, and the function `launch(stream, *leaves)` inside it, for a fast path that orders the work itself."""
+        """`prepared`, and the function `launch(stream, *leaves)` in it, for a fast path that orders the work."""
         variant, _, extents = self._prepare(given, ndrange, group)
         return launchers.prepared(variant, extents), variant.plan(extents)
 
     def bind(self, positional: Sequence[Any], ndrange: Any, group: Any, named: dict[str, Any]) -> Callable[[], None]:
-        given = self._given(positional, named)
+        given = self._ordered(positional, named)
         variant, arguments, extents = self._prepare(given, ndrange, group)
         variant.check_range(extents)
         if not arguments.staged and not arguments.mirrors:
             return launchers.bound(variant, extents, arguments.leaves)
         run = variant.plan(extents)
-        return lambda: self._indirect(variant, Arguments.of(self.name, self.roles, given), run)
+        return lambda: self._launch_staged(variant, Arguments.of(self.name, self.roles, given), run)
 
     def compile_for(
         self,
@@ -191,26 +191,26 @@ class Dispatcher:
             raise DeviceUnavailableError(f"cannot compile for {backend!r}: {reason}")
         extents, sizes = self.options.resolve(self.name, ndrange, group)
         extents, sizes = self._geometry((sizes or (256,)) if extents is None else extents, sizes)
-        arguments = Arguments.of(self.name, self.roles, self._given(positional, named))
+        arguments = Arguments.of(self.name, self.roles, self._ordered(positional, named))
         with unforked():
             return entry.backend.compile(self._variant(arguments, None, extents, sizes).program, architecture.lower())
 
 
-def _guess(x: Any) -> Any:
+def _signature_hint(x: Any) -> Any:
     """Something cheap and hashable that tends to differ between the arguments of two signatures."""
     cls = type(x)
     if cls is Array:
         return id(x._type or x._classify())
     if isinstance(x, tuple):
-        return tuple(map(_guess, x))
+        return tuple(map(_signature_hint, x))
     return x if cls in (bool, str, FunctionType) else (x.dtype, x.ndim) if cls is np.ndarray else cls
 
 
-def _spelling(ndrange: Any, group: Any) -> Any:
+def _plan_key(ndrange: Any, group: Any) -> Any:
     """The key under which the fast path will look for this launch, if it can be a key."""
-    spelling = ndrange if group is None else (ndrange, group, None)
+    key = ndrange if group is None else (ndrange, group, None)
     try:
-        hash(spelling)
+        hash(key)
     except TypeError:
         return ...
-    return spelling
+    return key

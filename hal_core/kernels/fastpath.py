@@ -38,7 +38,7 @@ class Operand(NamedTuple):
 
 
 def layout_key(array: Array) -> tuple[Any, ...]:
-    """All that a plan for a call may assume of one array."""
+    """An array's part of the key of a plan: its type, shape and strides."""
     return array._type or array._classify(), array._shape, array._strides
 
 
@@ -192,7 +192,7 @@ class FastPath:
 
 
 def _refuse_moved_parameters(function: FunctionType, names: Sequence[str], values: Sequence[Any]) -> None:
-    """A fast path that had these `names` cannot tell which of its leading `values` came by keyword."""
+    """Raise if a parameter has moved. A fast path with the old `names` cannot tell which `values` came by keyword."""
     code = function.__code__
     now = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for place, (name, x) in enumerate(zip(names, values, strict=False)):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
+from hal_core.kernels.decorated import Decorated
 from hal_core.kernels.options import Options
-from hal_core.kernels.reloading import Decorated
 from hal_core.plugin.providers import Compiled
 from hal_core.system.forking import unforked
 
@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 
 
 class Kernel(Decorated):
-    """A function that runs once for each work-item, on the device that holds its arrays.
-
-    Each kernel has a subclass of its own, whose `__call__` is the launcher generated for its latest signature.
-    """
+    """A function that runs once for each work-item, on the device that holds its arrays."""
 
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)
@@ -36,10 +33,6 @@ class Kernel(Decorated):
                 self._made = Dispatcher(self.function, self._options, self._install)
         return self._made
 
-    def _install(self, launcher: Callable[..., None]) -> None:
-        if type(self).__call__ is not launcher:
-            type(self).__call__ = staticmethod(launcher)  # type: ignore[method-assign]
-
     def __call__(self, /, *args: Any, ndrange: Any = None, group: Any = None, **kwargs: Any) -> None:
         """Launch over `ndrange` items, in groups of `group`. Each is an integer or one for each axis."""
         self._dispatcher.launch(*args, ndrange=ndrange, group=group, **kwargs)
@@ -53,12 +46,6 @@ class Kernel(Decorated):
     ) -> Compiled:
         """Build for an architecture with no device present. Only the arguments' types and the range's axes matter."""
         return self._dispatcher.compile_for(backend, arch, args, ndrange, group, kwargs)
-
-    def __reduce__(self) -> str:
-        return self.__qualname__
-
-    def __repr__(self) -> str:
-        return f"<hal.kernel {self.__name__}>"
 
 
 @overload
@@ -83,12 +70,4 @@ def kernel(
     `math` is "default" (may fuse a multiply with an add), "exact" or "fast" (may reorder). With `checked=False`,
     indices, divisors and asserts are not checked.
     """
-    options = Options.of(ndrange, group, math, checked)
-
-    def decorate(function: Callable[..., None]) -> Kernel:
-        if not isinstance(function, FunctionType):
-            raise TypeError(f"@hal.kernel goes on a plain Python function, not on {function!r}")
-        made: Kernel = type("Kernel", (Kernel,), {})(function, options)
-        return made
-
-    return decorate if function is None else decorate(function)
+    return Kernel._decorate(function, Options.of(ndrange, group, math, checked))

@@ -1,4 +1,4 @@
-"""Calls to code that is not ours: kernels in C, HIP or CUDA, and functions in shared libraries."""
+"""Calls to native code: kernels in C, HIP or CUDA, and functions in shared libraries."""
 
 from __future__ import annotations
 

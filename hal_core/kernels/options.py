@@ -1,4 +1,4 @@
-"""What `@hal.kernel(...)` fixes."""
+"""The options of `@hal.kernel(...)`, and their check against those of a launch."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def skip(*arguments: Any) -> None:
 
 
 class Variant:
-    """`plans` holds a launch function for each `ndrange` or `(ndrange, group)`, as the user spelled them."""
+    """A traced kernel. `plans` has a launch function for each `ndrange` or `(ndrange, group)`, as it was passed."""
 
     def __init__(self, program: Program, lookups: list[Lookup], device: Device | None) -> None:
         self.program, self.lookups, self.device = program, lookups, device
@@ -61,6 +61,7 @@ class Variant:
         self._executable: Executable | None = None
 
     def current(self) -> bool:
+        """Whether the globals that the trace read are unchanged."""
         for lookup in self.lookups:
             if not lookup.holds():
                 return False

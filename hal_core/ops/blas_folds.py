@@ -1,4 +1,4 @@
-"""The BLAS routines that turn vectors into one number.
+"""The BLAS routines that reduce vectors to one number.
 
 In each pass an item folds up to 256 elements into a state, which is a tuple of numbers, until one state is left.
 On a GPU that has group operations, each group then merges its items' states, which saves most of the passes.
@@ -59,7 +59,7 @@ def _add_over_group(state: Any) -> Any:
     return (group_sum(state[0]), *_add_over_group(state[1:])) if state else ()
 
 
-def _greatest_over_group(state: Any) -> Any:
+def _argmax_over_group(state: Any) -> Any:
     best = group_max(state[0])
     return best, group_min(state[1] if state[0] == best else 1 << 62)
 
@@ -78,7 +78,7 @@ class _Fold(NamedTuple):
     over_group: Callable[[Any], Any] = _add_over_group
 
 
-def _folded(start: Any, term: Any, merge: Any, v: Any, first: int, count: int) -> Any:
+def _fold_range(start: Any, term: Any, merge: Any, v: Any, first: int, count: int) -> Any:
     state = start
     for k in range(count):
         state = merge(state, term(v, first + k))
@@ -127,7 +127,7 @@ def _norm(real: Any) -> _Fold:
         return total
 
     def stretch(v: Any, first: int, count: int) -> Any:
-        """Most need no scaling, and the others take one scale throughout."""
+        """Sum a stretch unscaled, and again with one scale if that overflows or underflows."""
         total = sum_of_squares(v[0], first, count, None)
         if tiny * tiny <= total <= huge * huge:
             return zero, total, zero
@@ -140,7 +140,7 @@ def _norm(real: Any) -> _Fold:
     return _Fold((zero, zero, zero), term, finish=finish, stretch=stretch)
 
 
-def _greatest(real: Any) -> _Fold:
+def _argmax(real: Any) -> _Fold:
     def term(v: Any, k: int) -> Any:
         size = _magnitude(v[0], k)
         # As in the reference BLAS, a NaN wins only by coming first.
@@ -153,7 +153,7 @@ def _greatest(real: Any) -> _Fold:
     word: Any = np.int32 if real is np.float32 else np.int64
 
     def rank(v: Any, k: int) -> Any:
-        """Magnitudes are ordered as their bits are, and a compiler will take the maximum of integers in any order."""
+        """The magnitude's bits, which order as it does. A compiler may take a maximum of integers in any order."""
         size = _magnitude(v[0], k)
         return bitcast(size, word) if size == size else word(-1)
 
@@ -170,14 +170,14 @@ def _greatest(real: Any) -> _Fold:
             place = min(place, word(k) if rank(v, first + k) == best else word(_STRETCH))
         return merge(term(v, first), term(v, first + place))
 
-    return _Fold((real(-2), np.int64(0)), term, merge, lambda state: state[1], stretch, _greatest_over_group)
+    return _Fold((real(-2), np.int64(0)), term, merge, lambda state: state[1], stretch, _argmax_over_group)
 
 
 @functools.cache
 def _fold(routine: str, dtype: DType) -> _Fold:
     real = np.finfo(dtype).dtype.type
     if routine in ("nrm2", "iamax"):
-        return _norm(real) if routine == "nrm2" else _greatest(real)
+        return _norm(real) if routine == "nrm2" else _argmax(real)
     if routine == "asum":
         return _Fold((real(0),), lambda v, k: (_magnitude(v[0], k),))
     if routine == "vdot" and dtype.kind == "c":
@@ -199,8 +199,8 @@ def _pass(routine: str, dtype: DType, first: bool, last: bool, grouped: bool = F
         state = start
         batched = rounds // _BATCH if grouped else 0
         for k in range(batched):
-            for turn in range(_BATCH):
-                state = merge(state, read(inputs, begin + (_BATCH * k + turn) * width + lane))
+            for iteration in range(_BATCH):
+                state = merge(state, read(inputs, begin + (_BATCH * k + iteration) * width + lane))
         for k in range(_BATCH * batched, rounds):
             state = merge(state, read(inputs, begin + k * width + lane))
         if rounds < depth and begin + rounds * width + lane < length:
@@ -224,7 +224,9 @@ def _stretches(routine: str, dtype: DType, length: int) -> Kernel:
     def blas_stretch(outputs: Any, inputs: Const, depth: int) -> None:
         first = global_id() * length
         count = min(len(inputs[0]) - first, length)
-        state = _folded(start, term, merge, inputs, first, count) if stretch is None else stretch(inputs, first, count)
+        state = (
+            _fold_range(start, term, merge, inputs, first, count) if stretch is None else stretch(inputs, first, count)
+        )
         scatter(outputs, global_id(), state)
 
     return blas_stretch

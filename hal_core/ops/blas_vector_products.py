@@ -40,7 +40,7 @@ _BATCH = 8
 
 @functools.cache
 def kernel_for(function: Callable[..., None], *use: object, math: str = "default") -> Kernel:
-    """One for each `use`, because a kernel is quickest on the signature that it saw last."""
+    """A kernel of `function` for each `use`, because a kernel is quickest on the signature that it saw last."""
     return kernel(function, checked=False, math=math)
 
 
@@ -57,7 +57,7 @@ def update(out: Any, at: Any, total: Any, alpha: Any, beta: Any) -> None:
 
 
 def _last(vector: Any) -> int:
-    """No vector is empty, but only this shows the compiler that the index needs no wrapping."""
+    """The last index. No vector is empty, but the `max` shows the compiler that it needs no wrapping."""
     return max(len(vector) - 1, 0)
 
 
@@ -85,8 +85,8 @@ def gemv_by_group(alpha: Any, beta: Any, a: Const, x: Const, y: Any, rows: Stati
     for row in range(rows):
         totals[row] = 0
     for start in range(0, len(x), width * batch):
-        for turn in range(batch):
-            k = start + turn * width + me
+        for iteration in range(batch):
+            k = start + iteration * width + me
             inside = min(k, _last(x))
             for row in range(rows):
                 term = kind(a[min(first + row, _last(y)), inside]) * kind(x[inside])
@@ -110,10 +110,10 @@ def gemv_by_columns(alpha: Any, beta: Any, a: Const, x: Const, out: Any, depth: 
     count = max(min(a.shape[1] - first, depth), 0)
     total = kind(0)
     for step in range(count // _BATCH):
-        for turn in range(_BATCH):
-            total += _term(kind, a, x, i, first + step * _BATCH + turn)
-    for turn in range(count % _BATCH):
-        total += _term(kind, a, x, i, first + count - count % _BATCH + turn)
+        for iteration in range(_BATCH):
+            total += _term(kind, a, x, i, first + step * _BATCH + iteration)
+    for iteration in range(count % _BATCH):
+        total += _term(kind, a, x, i, first + count - count % _BATCH + iteration)
     if out.ndim == 1:
         update(out, i, total, alpha, beta)
     else:

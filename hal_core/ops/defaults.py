@@ -1,4 +1,4 @@
-"""The core's own answers to the hooks, which any plugin's answer beats."""
+"""The default providers, for a device that no plugin gives one."""
 
 from __future__ import annotations
 

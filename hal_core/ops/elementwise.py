@@ -18,9 +18,9 @@ from hal_core.caching import BoundedCache
 from hal_core.compiler.annotations import Static
 from hal_core.compiler.frontend.intrinsics import global_index
 from hal_core.compiler.frontend.trace import result_dtypes
+from hal_core.kernels.decorated import Decorated
 from hal_core.kernels.fastpath import layout_key
 from hal_core.kernels.kernel import kernel
-from hal_core.kernels.reloading import Decorated
 from hal_core.layout import Shape
 from hal_core.ops import elementwise_fastpath
 from hal_core.ops.outputs import check_apart, check_distinct
@@ -57,8 +57,8 @@ def _apply(outputs: Any, function: Any, inputs: Any, axes: Static, several: Stat
     scatter(outputs, at, result if several else (result,))
 
 
-def _shortest(shape: Shape, layouts: list[tuple[Shape, Shape]], outputs: int) -> tuple[Shape, list[Any]]:
-    """The shortest range for arrays with the outputs first, and for each the axes, shape and strides to use."""
+def _collapse_axes(shape: Shape, layouts: list[tuple[Shape, Shape]], outputs: int) -> tuple[Shape, list[Any]]:
+    """The range with the fewest axes, and each array's axes, shape and strides in it. The outputs come first."""
     strides = [layout.broadcast(*each, shape) for each in layouts]
     order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
     ndrange, merged = layout.merge(tuple(shape[k] for k in order), *[tuple(s[k] for k in order) for s in strides])
@@ -114,7 +114,7 @@ class _Plan(NamedTuple):
     lookups: Sequence[Any]
     views: Sequence[Any] = ()
     launch: Callable[..., None] | None = None
-    """The ordered launch, as a function of the operands. There is none for empty arrays."""
+    """The launch in stream order, as a function of the operands. There is none for empty arrays."""
     run: Callable[..., None] | None = None
     """The bare launch, as a function of a stream and the operands."""
 
@@ -130,10 +130,7 @@ Out = TypeVar("Out")
 
 
 class Elementwise(Decorated, Generic[Result]):
-    """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers.
-
-    Each has a subclass of its own, whose `__call__` is the fast path for the latest pattern of arguments.
-    """
+    """Call it with arrays and numbers, and optionally `out=`. Inside a kernel it is a function of numbers."""
 
     __hal_function__: ClassVar[Any]
 
@@ -144,7 +141,9 @@ class Elementwise(Decorated, Generic[Result]):
         named.__annotations__ = _apply.__annotations__
         self._kernel = kernel(named, math=math, checked=checked)
         self._plans: BoundedCache[tuple[Any, ...], _Plan] = BoundedCache(1024)
-        self._fast_paths = elementwise_fastpath.Paths(function)
+        self._fast_paths: dict[tuple[tuple[type, ...], bool], Callable[..., Any]] = {}
+        """By the inputs' types, and whether there is an `out`. They have the parameters of `_code`."""
+        self._code = function.__code__
 
     def _positional(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -184,7 +183,7 @@ class Elementwise(Decorated, Generic[Result]):
         if plan is None or not plan.current():
             plan = self._plans.put(signature, self._plan(operands[:count], operands[count:]))
         if not plan.several and arguments and signature[-1] is None:
-            self._install(tuple([Array if type(x) is np.ndarray else type(x) for x in arguments]), out)
+            self._use_fast_path(tuple([Array if type(x) is np.ndarray else type(x) for x in arguments]), out)
         if not count:
             operands[:0] = [block.allocate(plan.device) for block in plan.results]
         outputs = operands[: len(plan.results)]
@@ -196,7 +195,7 @@ class Elementwise(Decorated, Generic[Result]):
                 if (
                     type(x) is Array
                     and (x._buffer is memory or memory.foreign or x._buffer.foreign)
-                    and _trampled(x, output)
+                    and _clobbered(x, output)
                 ):
                     return self(*[x.copy() if each is x else each for each in operands[count:]], out=out)
         if plan.views:
@@ -208,16 +207,17 @@ class Elementwise(Decorated, Generic[Result]):
                 host[...] = outputs[k].numpy()
         return out if out is not None else tuple(outputs) if plan.several else outputs[0]
 
-    def _install(self, kinds: tuple[type, ...], out: Any) -> None:
-        pattern = kinds, out is not None
+    def _use_fast_path(self, kinds: tuple[type, ...], out: Any) -> None:
+        pattern, code = (kinds, out is not None), self.__hal_function__.__code__
+        if code is not self._code:
+            self._code, self._fast_paths = code, {}
         if (path := self._fast_paths.get(pattern)) is None:
-            if not all(kind in _PLAIN or issubclass(kind, np.generic) for kind in kinds):
+            if not all(kind in _FAST_TYPES or issubclass(kind, np.generic) for kind in kinds):
                 return
             general = functools.partial(Elementwise.__call__, self)
             path = elementwise_fastpath.entry(self.__hal_function__, *pattern, self._plans, general)
             self._fast_paths[pattern] = path
-        if type(self).__call__ is not path:
-            type(self).__call__ = staticmethod(path)  # type: ignore[method-assign]
+        self._install(path)
 
     def _output(self, x: Any) -> Array:
         if isinstance(adopted := foreign.adopted(x), Array):
@@ -233,7 +233,6 @@ class Elementwise(Decorated, Generic[Result]):
     @unforked()
     def _plan(self, outputs: list[Array], inputs: list[Any]) -> _Plan:
         """Check a call, and prepare its launch."""
-
         function = self.__hal_function__
         found, lookups = result_dtypes(function, [x._dtype.type if isinstance(x, Array) else type(x) for x in inputs])
         several = isinstance(found, tuple)
@@ -241,7 +240,7 @@ class Elementwise(Decorated, Generic[Result]):
         if outputs and len(outputs) != len(dtypes):
             raise TypeError(f"out must have an array for each of the {len(dtypes)} results of {self.__name__}")
         for x, dtype in zip(outputs, dtypes, strict=False):
-            if _RANKS[x.dtype.kind] < _RANKS[dtype.kind]:
+            if _KIND_ORDER[x.dtype.kind] < _KIND_ORDER[dtype.kind]:
                 raise TypeError(f"{self.__name__} gives {dtype}, which cannot be cast to the {x.dtype} of out")
             if not x.writable:
                 raise ValueError(f"out of {self.__name__} is a read-only array")
@@ -256,7 +255,9 @@ class Elementwise(Decorated, Generic[Result]):
             return plan
         count = len(dtypes)
         operands = [*(outputs or [block.allocate(device) for block in blocks]), *inputs]
-        ndrange, layouts = _shortest(shape, [(x._shape, x._strides) for x in operands if isinstance(x, Array)], count)
+        ndrange, layouts = _collapse_axes(
+            shape, [(x._shape, x._strides) for x in operands if isinstance(x, Array)], count
+        )
         found_layouts = [layouts.pop(0) if isinstance(x, Array) else None for x in operands]
         axes = tuple(each and each[0] for each in found_layouts[count:])
         views = [
@@ -268,20 +269,14 @@ class Elementwise(Decorated, Generic[Result]):
         launch, run = self._kernel._dispatcher.prepared_and_bare(*given, ndrange=ndrange)
         return plan._replace(views=views if any(views) else (), launch=launch, run=run)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
 
-    def __repr__(self) -> str:
-        return f"<hal.elementwise {self.__name__}>"
+_FAST_TYPES = (Array, bool, int, float, complex)
 
-
-_PLAIN = (Array, bool, int, float, complex)
-
-_RANKS = {"b": 0, "u": 1, "i": 2, "f": 3, "V": 3, "c": 4}
+_KIND_ORDER = {"b": 0, "u": 1, "i": 2, "f": 3, "V": 3, "c": 4}
 """NumPy's "same_kind" casts never go down this order. bfloat16 is of kind V."""
 
 
-def _trampled(x: Array, output: Array) -> bool:
+def _clobbered(x: Array, output: Array) -> bool:
     """Whether writing `output` could change an element of `x` that another item has yet to read."""
     if not aliasing.overlap(x, output, exact=False):
         return False
@@ -313,14 +308,7 @@ def elementwise(
 def elementwise(*, math: str = ..., checked: bool = ...) -> _Decorator: ...
 def elementwise(function: Callable[..., Any] | None = None, /, *, math: str = "default", checked: bool = True) -> Any:
     """Make a function that returns a number, or a tuple of them, work on arrays. The options are `hal.kernel`'s."""
-
-    def decorate(function: Callable[..., Any]) -> Elementwise[Any]:
-        if not isinstance(function, FunctionType):
-            raise TypeError(f"@hal.elementwise goes on a plain Python function, not on {function!r}")
-        made: Elementwise[Any] = type("Elementwise", (Elementwise,), {})(function, math, checked)
-        return made
-
-    return decorate if function is None else decorate(function)
+    return Elementwise._decorate(function, math, checked)
 
 
 @elementwise

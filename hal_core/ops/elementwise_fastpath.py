@@ -11,25 +11,6 @@ from typing import Any
 from hal_core.arrays.array import Array
 from hal_core.kernels.fastpath import FastPath, General
 
-Pattern = tuple[tuple[type, ...], bool]
-"""The types of the inputs, and whether there is an `out`."""
-
-
-class Paths:
-    """A function's fast paths. They have its parameters' names, so they last only as long as its code."""
-
-    def __init__(self, function: FunctionType) -> None:
-        self._function, self._code = function, function.__code__
-        self._made: dict[Pattern, Callable[..., Any]] = {}
-
-    def get(self, pattern: Pattern) -> Callable[..., Any] | None:
-        if self._function.__code__ is not self._code:
-            self._code, self._made = self._function.__code__, {}
-        return self._made.get(pattern)
-
-    def __setitem__(self, pattern: Pattern, path: Callable[..., Any]) -> None:
-        self._made[pattern] = path
-
 
 def _parameters(function: FunctionType, count: int) -> list[Parameter]:
     """The first `count` parameters, with their names if a call can use those."""
@@ -42,7 +23,7 @@ def _parameters(function: FunctionType, count: int) -> list[Parameter]:
 def entry(
     function: FunctionType, kinds: Sequence[type], with_out: bool, plans: Mapping[Any, Any], general: General
 ) -> Callable[..., Any]:
-    """For calls whose inputs have these types, and for which the general path has made a plan."""
+    """The fast path for calls whose inputs have these types, and for which the general path has made a plan."""
     path = FastPath()
     inputs = [path.array(f"a{k}") if kind is Array else None for k, kind in enumerate(kinds)]
     arrays = [x for x in inputs if x]

@@ -109,8 +109,8 @@ def by_group(outputs: Any, inputs: Const, rule: Static, kind: Static, length: in
     state = (kind(0),) if rule.from_zero else _read(inputs, rule, kind, row, first)
     rounds = (stop - first) // width
     for k in range(rounds // batch):
-        for turn in range(batch):
-            state = rule.merge(state, _read(inputs, rule, kind, row, first + (batch * k + turn) * width + me))
+        for iteration in range(batch):
+            state = rule.merge(state, _read(inputs, rule, kind, row, first + (batch * k + iteration) * width + me))
     for k in range(rounds - rounds % batch, rounds):
         state = rule.merge(state, _read(inputs, rule, kind, row, first + k * width + me))
     if first + rounds * width + me < stop:
@@ -120,7 +120,7 @@ def by_group(outputs: Any, inputs: Const, rule: Static, kind: Static, length: in
         scatter(outputs, (*row, group_id(-1)), state)
 
 
-def _cut(x: Array) -> tuple[int, int, bool]:
+def _chunking(x: Array) -> tuple[int, int, bool]:
     """The group's width or 0 for an item a chunk, a chunk's length, and whether the last axis is densest."""
     *rows, length = x._shape
     info = x.device.info
@@ -159,7 +159,7 @@ def _next_pass(inputs: Sequence[Array], view: tuple[Shape, Shape], rule: _Rule, 
     as_it_is = (inputs[0]._shape, inputs[0]._strides) == view
     inputs = tuple(inputs) if as_it_is else (inputs[0]._view(*view),)
     *rows, extent = view[0]
-    width, length, along = _cut(inputs[0])
+    width, length, along = _chunking(inputs[0])
     shape = (*rows, chunks := -(-extent // length))
     kinds = (working, dtypes.named("int64")) if rule.positions else (result if chunks == 1 else working,)
     blocks = [storage.Block.of(kind, shape, None if along else (len(rows), *range(len(rows)))) for kind in kinds]
@@ -167,7 +167,7 @@ def _next_pass(inputs: Sequence[Array], view: tuple[Shape, Shape], rule: _Rule, 
     given = (outputs, inputs, rule, working.type, length)
     if width:
         group = (*[1] * len(rows), width)
-        # A GPU needs several loads in flight. A CPU's compiler would turn a chain of comparisons into branches.
+        # A GPU needs several loads in flight. A CPU's compiler would iteration a chain of comparisons into branches.
         batch = 4 if rule.from_zero or inputs[0].device.info.target.simt else 1
         launch = by_group._dispatcher.prepared(*given, batch, ndrange=(*rows, chunks * width), group=group)
     else:
@@ -211,7 +211,7 @@ def _reduce(name: str, data: Any, axis: Any, keepdims: bool) -> Array:
         axis = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
     key = (name, x._type or x._classify(), x._shape, x._strides, axis, keepdims)
     if (plan := _plans.get(key)) is None:
-        return _first_time(key, x, axis, keepdims)
+        return _plan_and_reduce(key, x, axis, keepdims)
     passes, shape, strides = plan
     arrays: Sequence[Array] = (x,)
     for step in passes:
@@ -219,7 +219,7 @@ def _reduce(name: str, data: Any, axis: Any, keepdims: bool) -> Array:
     return Array(arrays[-1]._buffer, arrays[-1]._dtype, shape, strides)
 
 
-def _first_time(key: tuple[Any, ...], x: Array, axis: Any, keepdims: bool) -> Array:
+def _plan_and_reduce(key: tuple[Any, ...], x: Array, axis: Any, keepdims: bool) -> Array:
     name, rule = key[0], _RULES[key[0]]
     x._live()
     axes = tuple(range(x.ndim)) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)

@@ -16,7 +16,7 @@ from hal_core.ops import distributions
 from hal_core.ops.philox import Key
 from hal_core.plugin.providers import Handle, Rng
 
-_WHOLE_FROM = 1 << 16
+_MIN_PAIRED = 1 << 16
 """Fewer values than this are not worth a second launch, or a second kernel to build."""
 
 
@@ -53,7 +53,7 @@ class PortableRng(Rng):
         function, each, size = getattr(distributions, distribution), 2 if wide else 4, out.size
         upper, start = divmod(counter, 1 << 64)
         full_key = _key(key, upper)
-        if size >= _WHOLE_FROM and _is_aligned(out):
+        if size >= _MIN_PAIRED and _is_aligned(out):
             pairs, rest = divmod(size, 2 * each)
             draw_kernel(out, function, full_key, np.uint64(start), scalars, True, ndrange=pairs)
             if not rest:

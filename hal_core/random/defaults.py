@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import threading
-
 from hal_core.random.generator import Generator
 from hal_core.random.state import State, unsigned
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target
+from hal_core.system.forking import ForkSafeLock, after_fork
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _generators: dict[Device, Generator] = {}
 _seed: int | None = None
 
@@ -38,11 +36,11 @@ def seed(n: int | None = None) -> None:
             generator.state = State.seeded(_seed)
 
 
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
+def _reseed() -> None:
+    """Give a child numbers of its own, unless there is a seed. The generators' locks may not have been renewed yet."""
     if _seed is None:
-        seed(None)
+        for generator in _generators.values():
+            generator._state = State.seeded(None)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reseed)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
+import functools
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -23,7 +21,7 @@ from hal_core.random.state import State, integer, unsigned
 from hal_core.runtime import recording
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target
-from hal_core.system.forking import unforked
+from hal_core.system.forking import ForkSafeLock, unforked
 
 if TYPE_CHECKING:
     from hal_core.ops.philox import Key
@@ -40,27 +38,23 @@ _DTYPES = {
 }
 """What each distribution can give. The first is the default."""
 
-_ACCEPTED: dict[tuple[str, DType], None] = {}
-_alive: weakref.WeakSet[Generator] = weakref.WeakSet()
-
 
 class Generator:
     """A stream of random numbers on one device. `seed` has up to 64 bits; None takes one from the operating system.
 
     Each draw returns a new array, or fills and returns `out`, whose shape and dtype are then the defaults.
-    `engine="vendor"` uses the backend's own library, whose values are its own affair.
+    `engine="vendor"` uses the backend's own library, whose values differ from ours.
     """
 
     def __init__(self, seed: int | None = None, device: DeviceSpec = None, *, engine: str = "philox") -> None:
         if str(engine).lower() not in ("philox", "vendor"):
             raise ValueError(f"engine must be 'philox' or 'vendor', not {engine!r}")
         self._state, self._device = State.seeded(seed), target(device)
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._vendor: _Vendor | None = None
         if engine.lower() == "vendor":
             self._vendor = _Vendor(self._state.key, self._device)
             self._state = self._state.child(0)  # The vendor's generator may be Philox too, on the seed's own stream.
-        _alive.add(self)
 
     @property
     def device(self) -> Device:
@@ -168,7 +162,7 @@ class Generator:
             device._require(capabilities.FLOAT64, "float64 random numbers")
         extents = None if shape is None else layout.extents(shape, "a shape")
         if out is not None:
-            _check(out, extents, device)
+            _check_out(out, extents, device)
 
         def draw(into: Array | HostArray | None) -> Any:
             if isinstance(into, np.ndarray) and storage.borrowable(into):
@@ -229,18 +223,20 @@ def resume(state: State, device: DeviceSpec = "cpu") -> Generator:
 def _dtype(distribution: str, spec: Any, out: Out) -> DType:
     if out is not None and not isinstance(out, Array | np.ndarray | mirrored.Mirrored):
         raise TypeError(f"out must be a hal.Array, a hal.Mirrored or a NumPy array, not {type(out).__name__}")
-    names = _DTYPES[distribution]
-    dtype = dtypes.resolve(spec if spec is not None else names[0] if out is None else out.dtype)
-    if (distribution, dtype) not in _ACCEPTED:  # A dtype's name takes NumPy microseconds.
-        if dtype.name not in names:
-            raise TypeError(f"{distribution}() cannot give {dtype}: use {', '.join(names)}")
-        _ACCEPTED[distribution, dtype] = None
+    dtype = dtypes.resolve(spec if spec is not None else _DTYPES[distribution][0] if out is None else out.dtype)
+    _check_dtype(distribution, dtype)
     if out is not None and dtypes.resolve(out.dtype) is not dtype:
         raise TypeError(f"{distribution}() was asked for {dtype}, but out is {out.dtype}")
     return dtype
 
 
-def _check(out: Array | mirrored.Mirrored | HostArray, shape: Shape | None, device: Device) -> None:
+@functools.cache  # A dtype's name takes NumPy microseconds.
+def _check_dtype(distribution: str, dtype: DType) -> None:
+    if dtype.name not in _DTYPES[distribution]:
+        raise TypeError(f"{distribution}() cannot give {dtype}: use {', '.join(_DTYPES[distribution])}")
+
+
+def _check_out(out: Array | mirrored.Mirrored | HostArray, shape: Shape | None, device: Device) -> None:
     if (home := out.device if isinstance(out, Array) else common_device([out])) is not device:
         raise DeviceMismatchError(f"a generator on {device} cannot fill an array on {home}: move it with .to(device)")
     if shape not in (None, out.shape):
@@ -248,12 +244,3 @@ def _check(out: Array | mirrored.Mirrored | HostArray, shape: Shape | None, devi
     if not isinstance(out, mirrored.Mirrored):
         copying.require_writable(storage.host_array(out) if isinstance(out, np.ndarray) else out)
         check_distinct("a generator", "out", out.shape, out.strides, out.itemsize)
-
-
-def _drop_locks() -> None:
-    """In a forked child, the threads that held them are gone."""
-    for generator in _alive:
-        generator._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_drop_locks)

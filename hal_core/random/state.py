@@ -1,4 +1,4 @@
-"""Where a generator is, and which streams its children get. Saved states depend on every number here."""
+"""A generator's state, and the streams that its children get. Saved states depend on every number here."""
 
 from __future__ import annotations
 
@@ -61,8 +61,9 @@ class State:
         return after
 
     def child(self, index: int) -> State:
-        """In binary, `stream + 1` is a 1 and then the Elias gamma code of each ancestor's number, counted from 1.
+        """The state of child number `index`.
 
+        In binary, `stream + 1` is a 1 and then the Elias gamma code of each ancestor's number, counted from 1.
         No code starts another, so each line of descent has a stream of its own. One too long for that gets a new key.
         """
         number = index + 1

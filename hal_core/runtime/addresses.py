@@ -10,18 +10,18 @@ from hal_core.runtime import registry
 from hal_core.runtime.device import Device
 
 
-class _Silent(Transport):
+class _NoTransport(Transport):
     """Stands for the provider of a backend that has none."""
 
 
 def provider(device: Device) -> Transport:
     """A device's transport provider, or one that knows nothing. Raises if the device was lost in a fork."""
     device._queues.usable()
-    return device._transport or _Silent()
+    return device._transport or _NoTransport()
 
 
 def locate(address: int, start: bool) -> PointerInfo | None:
-    """Without `start`, the address is the host's, so a runtime that has not started or cannot answer is left out."""
+    """Which memory holds an address. Without `start`, runtimes that have not started or cannot answer are skipped."""
     if not address:
         return None
     asked = [(entry.backend.gpu, entry) for entry in registry.entries().values() if entry.backend]

@@ -9,7 +9,7 @@ import numpy as np
 
 from hal_core.dtypes import HostArray
 from hal_core.plugin.providers import Handle, Kind
-from hal_core.runtime.queues import Loan, Queue
+from hal_core.runtime.queues import Queue
 from hal_core.system.interrupts import Finalizer
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def opaque(x: object) -> HostArray:
-    """A box for `x` that the collector of cycles cannot see, and that ends only with its last reference.
+    """Hide `x` from the garbage collector, in a box that ends only with its last reference.
 
     The collector ends weak references and generators before it runs `__del__` methods, which may still use arrays.
     """
@@ -33,9 +33,17 @@ class Keeper:
     queues: set[Queue]
 
     def lent_on(self, queue: Queue | None) -> None:
-        """Another library may have work queued when it lets go: on `queue`, or on a stream that we cannot follow."""
+        """Note that another library may still have work on `queue` when it lets go. None is an unknown stream."""
         if queue:
             self.queues.add(queue)
+
+
+class Loan:
+    """Keeps another library's memory alive. It works on the native stream `producer`, which `stream` keeps."""
+
+    def __init__(self, owner: object, producer: int | None = 0) -> None:
+        self.owner, self.producer = owner, producer
+        self.stream: object = None
 
 
 class Borrowed(Keeper):

@@ -10,8 +10,9 @@ from hal_core.errors import DeviceUnavailableError, UnsupportedError
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Backend, DeviceInfo, Launcher, Memory, Streams
 from hal_core.plugin.transport import Transport
+from hal_core.runtime.device_queues import Queues
 from hal_core.runtime.pool import MemoryStats, Pool
-from hal_core.runtime.queues import Queue, Queues
+from hal_core.runtime.queues import Queue
 from hal_core.system.forking import ForkSafeLock, after_fork, unforked
 
 scope: ContextVar[tuple[Device | None, Any]] = ContextVar("hal_device", default=(None, None))

@@ -81,7 +81,7 @@ def _mark(function: Any) -> None:
 
 
 class _Finder:
-    """Hears of Dynamo's import, and of each of ours after that. The other finders still do the finding."""
+    """An import hook that notices Dynamo's import, and each of ours after that. It leaves the finding to others."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == _DYNAMO:

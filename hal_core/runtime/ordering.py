@@ -51,7 +51,7 @@ def source(
     ]
 
 
-def _general() -> Callable[..., Any]:
+def _define_run() -> Callable[..., Any]:
     lines = source(
         ["result = operation(*arguments, queue.handle)"],
         "used",
@@ -66,7 +66,7 @@ def _general() -> Callable[..., Any]:
     return function
 
 
-run = _general()
+run = _define_run()
 """`run(queue, reads, writes, operation, *arguments)` calls a provider's `operation(*arguments, stream)` in order.
 
 With `computes=False`, what it writes comes from the host, so no fault of this queue can have spoilt it.

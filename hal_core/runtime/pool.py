@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 
 _blank = object.__new__
 _new_token = opaque(None).view
+"""Makes an object whose weak references outlast the garbage collector's calls of `__del__`."""
 
 GRAIN = 256
-_ALWAYS_KEPT = 256 << 20
+_MIN_CACHE = 256 << 20
 """The pool may cache this much, or as much as arrays have ever held if that is more."""
 
 _CANDIDATES = 9
@@ -54,14 +55,14 @@ def block_size(size: int) -> int:
 
 @dataclass(eq=False, slots=True)
 class _Block:
-    """An allocation. Once it is free it joins `home`."""
+    """An allocation. It joins `free_list` when its `lease` ends."""
 
     pool: Pool
     handle: Handle
     size: int
     kind: Kind
     queues: set[Queue]
-    home: list[_Block]
+    free_list: list[_Block]
     lease: _Lease | None = None
 
 
@@ -76,15 +77,17 @@ class _BlockKeeper(Keeper):
     def lent_on(self, queue: Queue | None) -> None:
         super().lent_on(queue)
         if queue is None:  # Only the driver can wait for a stream that may be gone.
-            self.block.home = self.block.pool.spent
+            self.block.free_list = self.block.pool.unreusable
 
 
 class _Lease(weakref.ref[HostArray]):
+    """A weak reference to a keeper's token, which joins `Pool.ended` when the keeper has gone."""
+
     __slots__ = ("block",)
     block: _Block
 
 
-def _choose(free: list[_Block], queue: Queue) -> _Block:
+def _pick_block(free: list[_Block], queue: Queue) -> _Block:
     """Take a recent block that needs no wait on `queue`, or else the oldest of those looked at."""
     for place in range(-1, -1 - min(len(free), _CANDIDATES), -1):
         if all(other is queue or other.closed for other in free[place].queues):
@@ -100,7 +103,7 @@ class Pool:
         self.lock = ForkSafeLock()
         self.blocks: dict[_Block, None] = {}
         self.free: defaultdict[tuple[int, Kind], list[_Block]] = defaultdict(list)
-        self.spent: list[_Block] = []
+        self.unreusable: list[_Block] = []
         """Free blocks that are never reused."""
         self.ended: list[_Lease] = []
         self.end = self.ended.append
@@ -127,7 +130,7 @@ class Pool:
                 self._collect()
                 if free := self.free[size, kind]:
                     ready = queue in (last := free[-1].queues) and len(last) == 1
-                    keeper.block = block = free.pop() if ready else _choose(free, queue)
+                    keeper.block = block = free.pop() if ready else _pick_block(free, queue)
                     lease = _Lease(keeper.token, self.end)
                     lease.block, block.lease = block, lease
                     self.in_use += size
@@ -139,9 +142,9 @@ class Pool:
                 raise
         try:
             if block is None:
-                block = self._supply(keeper, size, kind, queue)
+                block = self._new_block(keeper, size, kind, queue)
             elif not ready or self.on_reuse:
-                self._hand_over(block, queue)
+                self._prepare_reuse(block, queue)
         except BaseException:
             del keeper
             raise
@@ -163,11 +166,11 @@ class Pool:
             lease = self.ended.pop()
             if (block := lease.block).lease is lease:
                 block.lease = None
-                block.home.append(block)
+                block.free_list.append(block)
                 self.in_use -= block.size
 
     def _rebuild(self) -> None:
-        for free in (self.spent, *self.free.values()):
+        for free in (self.unreusable, *self.free.values()):
             free.clear()
         self.in_use = self.owned = 0
         for block in list(self.blocks):
@@ -176,7 +179,7 @@ class Pool:
                 self.in_use += block.size
             else:
                 block.lease = None
-                block.home.append(block)
+                block.free_list.append(block)
         self.stale = False
 
     def _update(self) -> None:
@@ -187,7 +190,7 @@ class Pool:
                 self.stale = True
                 raise
 
-    def _hand_over(self, block: _Block, queue: Queue) -> None:
+    def _prepare_reuse(self, block: _Block, queue: Queue) -> None:
         """Make a used block ready for `queue`."""
         others = block.queues - {queue}
         for other in others:
@@ -197,18 +200,18 @@ class Pool:
         if self.on_reuse:
             self.on_reuse(block.handle, queue.handle)
 
-    def _supply(self, keeper: _BlockKeeper, size: int, kind: Kind, queue: Queue) -> _Block:
+    def _new_block(self, keeper: _BlockKeeper, size: int, kind: Kind, queue: Queue) -> _Block:
         """A new block from the driver."""
         keeper.block = block = _Block(self, 0, size, kind, {queue}, self.free[size, kind])
         if not size:
             return block
-        self._release_spent()
-        if (cached := self.owned - self.in_use) > _ALWAYS_KEPT and cached > self.peak:
+        self._release_unreusable()
+        if (cached := self.owned - self.in_use) > _MIN_CACHE and cached > self.peak:
             self._release_cached()
         lease = _Lease(keeper.token, self.end)
         lease.block = block
         if kind == "shared":  # Another process may be waiting for its end.
-            block.home = self.spent
+            block.free_list = self.unreusable
             if queue is queue.queues.only:
                 keeper.finalizer = opaque(Finalizer(self._release_now).arm(lease))
         del keeper
@@ -261,14 +264,14 @@ class Pool:
 
     def _release_now(self, lease: _Lease) -> None:
         self.end(lease)  # The token may outlive the finaliser, as both go with their keeper.
-        self._release(self.spent)
+        self._release(self.unreusable)
 
-    def _release_spent(self) -> None:
+    def _release_unreusable(self) -> None:
         for reclaim in self.reclaimers:
             reclaim()
         self._update()
-        if self.spent:
-            self._release(self.spent)
+        if self.unreusable:
+            self._release(self.unreusable)
 
     def _release_cached(self) -> None:
         for free in list(self.free.values()):
@@ -278,12 +281,12 @@ class Pool:
     def trim(self) -> None:
         """Release every block that no array holds."""
         self.device._queues.return_loans(wait=True)
-        self._release_spent()
+        self._release_unreusable()
         self._release_cached()
         self.staging.trim()
 
     def stats(self) -> MemoryStats:
         with self.lock:
             self._update()
-            spent = sum([block.size for block in self.spent])
-            return MemoryStats(self.in_use, self.owned - self.in_use - spent, self.peak)
+            unreusable = sum([block.size for block in self.unreusable])
+            return MemoryStats(self.in_use, self.owned - self.in_use - unreusable, self.peak)

@@ -69,11 +69,11 @@ def _entry(name: str) -> registry.Entry:
     if functional := _first_functional(candidates):
         return functional
     reasons = "; ".join(f"{entry.name}: {entry.reason}" for entry in candidates) or "no GPU backend is installed"
-    usable = ", ".join(str(found) for entry in known.values() for found in _without_starting(entry))
+    usable = ", ".join(str(found) for entry in known.values() for found in _devices_without_starting(entry))
     raise DeviceUnavailableError(f"{name} is not available ({reasons}). This machine has {usable or 'no device'}")
 
 
-def _without_starting(entry: registry.Entry) -> list[Device]:
+def _devices_without_starting(entry: registry.Entry) -> list[Device]:
     return entry.found or [] if entry.backend is None or entry.backend.gpu else entry.devices()
 
 

@@ -1,1 +1,1 @@
-"""What we need of the process and its operating system: forks, Ctrl-C, threads and shared libraries."""
+"""The process and its operating system: forks, Ctrl-C, threads and shared libraries."""

@@ -1,4 +1,4 @@
-"""What keeps a forked child working, though it inherits every lock and no thread but the one that forked.
+"""Fork safety. A child inherits every lock, but no thread except the one that forked.
 
 Short work takes a `ForkSafeLock`, and must leave its data usable at every line. Work that cannot be left half done,
 or that takes locks which are not ours, as imports and compilers do, runs `unforked`.
@@ -15,24 +15,24 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
-_PATIENCE = 60
-"""In seconds. The busy thread could be waiting for a lock that the forking one holds."""
+_MAX_WAIT = 60
+"""The seconds that a fork waits for `unforked` blocks, which could need a lock that the forking thread holds."""
 
-_preparations: list[Callable[[], object]] = []
-_repairs: weakref.WeakKeyDictionary[object, Callable[[Any], object]] = weakref.WeakKeyDictionary()
+_before_handlers: list[Callable[[], object]] = []
+_child_handlers: weakref.WeakKeyDictionary[object, Callable[[Any], object]] = weakref.WeakKeyDictionary()
 
 
 def before_fork(function: Callable[[], object]) -> None:
     """Call `function` in the forking thread, once the other threads have left their `unforked` blocks."""
-    _preparations.append(function)
+    _before_handlers.append(function)
 
 
 def after_fork(function: Callable[[], object]) -> None:
     """Call `function` in each child, in the order given. An object has one such method, which does not keep it."""
     if isinstance(function, MethodType):
-        _repairs[function.__self__] = function.__func__
+        _child_handlers[function.__self__] = function.__func__
     else:
-        _repairs[function] = lambda _: function()
+        _child_handlers[function] = lambda _: function()
 
 
 class ForkSafeLock:
@@ -82,11 +82,11 @@ def unforked() -> Iterator[None]:
 
 def _before() -> None:
     _gate.acquire()
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _MAX_WAIT
     while set(_busy) - {threading.get_ident()} and time.monotonic() < deadline:
         time.sleep(0.002)
-    for prepare in _preparations:
-        prepare()
+    for handler in _before_handlers:
+        handler()
 
 
 def _in_child() -> None:
@@ -94,8 +94,8 @@ def _in_child() -> None:
     _gate = threading.RLock()
     _busy[:] = [thread for thread in _busy if thread == threading.get_ident()]
     with contextlib.ExitStack() as calls:  # One that fails must not keep the others from running.
-        for heir, repair in reversed(list(_repairs.items())):
-            calls.callback(repair, heir)
+        for owner, handler in reversed(list(_child_handlers.items())):
+            calls.callback(handler, owner)
 
 
 os.register_at_fork(before=_before, after_in_parent=lambda: _gate.release(), after_in_child=_in_child)

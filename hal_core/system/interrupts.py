@@ -97,13 +97,13 @@ def finish(step: Callable[[], object]) -> None:
 
 
 class _Resend:
-    """Presses Ctrl-C as it is dropped, with no Python code for the interrupt to strike in."""
+    """Sends SIGINT again when it is dropped. It runs no Python code, in which the interrupt would be ignored."""
 
     __del__ = staticmethod(_thread.interrupt_main)
 
 
 def _when_closed(step: Callable[[], object], finalizing: Callable[[], bool]) -> Generator[None, None, None]:
-    """Unlike `__del__`, a generator starts its last run inside a `try`, so no Ctrl-C can get past it."""
+    """Call `step` when this generator is dropped. Unlike `__del__`, it resumes inside a `try`, which sees Ctrl-C."""
     try:
         try:
             yield

@@ -46,9 +46,9 @@ def is_loaded(stem: str) -> bool:
     return bool(_mapped(stem))
 
 
-def _unmet_need(candidate: str, complaint: str) -> str | None:
+def _missing_dependency(candidate: str, message: str) -> str | None:
     """The cause and its fix, if the loader found a library but not what that needs."""
-    if old := re.search(r"([^\s:]+): version `([^']+)' not found", complaint):
+    if old := re.search(r"([^\s:]+): version `([^']+)' not found", message):
         needed = Path(old[1]).name
         cause = f"{candidate} needs {old[2]}, and {old[1]} is too old to have it"
         if not needed.startswith(("libstdc++", "libgcc_s")):
@@ -60,7 +60,7 @@ def _unmet_need(candidate: str, complaint: str) -> str | None:
             f"{cause}: start Python with LD_PRELOAD set to {newer}, "
             "or update it (under conda: conda install -c conda-forge libstdcxx-ng)"
         )
-    if absent := re.search(r"([^\s:]+): cannot open shared object file: No such file", complaint):
+    if absent := re.search(r"([^\s:]+): cannot open shared object file: No such file", message):
         return f"{candidate} needs {absent[1]}, which was not found: install it, or add its folder to LD_LIBRARY_PATH"
     return None
 
@@ -91,8 +91,8 @@ def open_library(
             symbols = ffi.dlopen(candidate)
         except OSError as error:
             if f"{candidate}: cannot open shared object file" not in str(error):
-                complaint = str(error).partition(".  Additionally")[0]
-                broken.setdefault(os.path.realpath(candidate), _unmet_need(candidate, complaint) or complaint + fix)
+                message = str(error).partition(".  Additionally")[0]
+                broken.setdefault(os.path.realpath(candidate), _missing_dependency(candidate, message) or message + fix)
             continue
         if os.path.isabs(candidate):
             return Library(symbols, Path(candidate), candidate)

@@ -57,16 +57,16 @@ class _Pool:
     """The threads, and the queue that they serve."""
 
     def __init__(self) -> None:
-        self.forget()
+        self.reset()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self.calls: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
         self.threads: list[threading.Thread] = []
 
-    def dismiss(self) -> None:
-        """Python warns of a fork with threads alive. A busy one may need a lock that the forking thread holds."""
+    def stop(self) -> None:
+        """End the threads, or Python warns at a fork. The wait is short, as one may need the forker's lock."""
         calls, threads = self.calls, self.threads
-        self.forget()
+        self.reset()
         for _ in threads:
             calls.put(None)
         for thread in threads:
@@ -74,8 +74,8 @@ class _Pool:
 
 
 _pool = _Pool()
-before_fork(_pool.dismiss)
-after_fork(_pool.forget)
+before_fork(_pool.stop)
+after_fork(_pool.reset)
 
 
 def _serve(calls: queue.SimpleQueue[_Job[Any] | None]) -> None:

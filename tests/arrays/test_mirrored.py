@@ -173,7 +173,7 @@ def test_an_element_acts_as_its_number(m):
 
 @pytest.mark.parametrize(
     ("words", "use"),
-    [("unsized", lambda m: list(m[0])), ("index", lambda m: range(m[0]))],
+    [("no length", lambda m: list(m[0])), ("index", lambda m: range(m[0]))],
 )
 def test_what_an_array_refuses_a_mirror_refuses(m, words, use):
     with pytest.raises(TypeError, match=words):

@@ -238,7 +238,7 @@ def test_a_forked_child_gets_new_defaults_unless_they_were_seeded(sandbox):
             return {0: False, 1: True}[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]
 
         own, default = hal.Generator(device="cpu"), hal.default_rng("cpu")
-        holder = threading.Thread(target=own._lock.acquire)
+        holder = threading.Thread(target=own._lock.__enter__)
         holder.start()
         holder.join()
         assert same_in_child(own) and not same_in_child(default)

@@ -195,7 +195,7 @@ def test_a_fork_waits_for_another_threads_kernel_on_ref(sandbox):
 
 def test_a_kernel_on_ref_that_outlasts_that_wait_is_a_fault_in_the_child(sandbox):
     in_child = 'with raises(hal.KernelError, "when this process forked"): x.numpy()'
-    sandbox.run(FORK_DURING_A_KERNEL.format(before="forking._PATIENCE = 0", in_child=in_child))
+    sandbox.run(FORK_DURING_A_KERNEL.format(before="forking._MAX_WAIT = 0", in_child=in_child))
 
 
 def test_a_child_keeps_the_locks_of_the_forking_thread_and_no_others(sandbox):

@@ -58,7 +58,7 @@ class Frame:
         """Those that `over_groups` defines."""
 
     def over_groups(self, body: Block) -> Block:
-        """Count through the groups like an odometer, which needs no division after the first."""
+        """Wrap `body` in the loop over groups. It counts like an odometer, so only the first needs a division."""
         counts = [Var(ir.I64, "groups", (1, MAX_SIZE)) for _ in self.counts]
         before = [Let(var, count) for count, var in zip(self.counts, counts, strict=True)]
         nexts: list[Value] = []
@@ -67,6 +67,6 @@ class Frame:
             stepped = ops.add(place, ops.cast(carry, ir.I64))
             carry = ops.make("eq", stepped, count)
             nexts.insert(0, stepped if place is self.places[0] else ops.select(carry, ops.ZERO, stepped))
-        block = Block((*self.head, *body.body), (ops.TRUE, *nexts), (Var(ir.I64, "turn"), *self.places))
+        block = Block((*self.head, *body.body), (ops.TRUE, *nexts), (Var(ir.I64, "iteration"), *self.places))
         firsts, results = ops.unravel(self.first, list(counts)), [Var(ir.I64) for _ in nexts]
         return Block((*before, Loop(self.first, self.last, block, firsts, results, LoopMode.GROUPS)))

@@ -49,7 +49,7 @@ class HostSource(Source):
 
 
 class _Loops(pipeline.Lowering):
-    """`capacity` is the most items of a group, and `cost` is `HostSource.cost`."""
+    """The state of the CPU passes. `capacity` is the most items of a group, and `cost` is `HostSource.cost`."""
 
     def __init__(self, program: Program, functions: Functions, row: int) -> None:
         super().__init__(program, CPU)

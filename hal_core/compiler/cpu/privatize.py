@@ -1,4 +1,4 @@
-"""Lets each thread gather its atomics in a copy of a small target, and apply them once at the end.
+"""Privatises atomics: each thread updates its own copy of a small array, and merges that once at the end.
 
 That is sound for an array that a kernel only updates, with one operation whose old values it ignores, as long as no
 other argument overlaps it. Size and overlap are tested at run time.
@@ -40,12 +40,13 @@ _MERGE: dict[AtomicOperation, AtomicOperation] = {
 }
 
 
-def _neutral(operation: str, type: ir.Type) -> Value:
+def _identity(operation: str, type: ir.Type) -> Value:
     low, high = (-math.inf, math.inf) if type.kind == "f" else type.range
     return ops.const(type, {"min": high, "max": low, "and": -1}.get(operation, -0.0))
 
 
 def _targets(program: Program, body: Block) -> dict[ArrayParam, AtomicOperation]:
+    """The arrays that can be privatised, each with the operation that merges its copies."""
     origins = pointer_origins(body)
     statements = list(ir.walk(body.body))
     read = set(ir.free_of(value for stmt in statements for value in stmt.operands))
@@ -65,7 +66,7 @@ def _targets(program: Program, body: Block) -> dict[ArrayParam, AtomicOperation]
     return targets
 
 
-def _reach(param: ArrayParam) -> tuple[Value, Value]:
+def _offset_range(param: ArrayParam) -> tuple[Value, Value]:
     """The least offset into an array and one past the greatest, in units of what its pointer points at."""
     steps = [ops.mul(ops.sub(size, ops.ONE), stride) for size, stride in zip(param.shape, param.strides, strict=True)]
     low: Value = ops.ZERO
@@ -78,7 +79,7 @@ def _reach(param: ArrayParam) -> tuple[Value, Value]:
 
 def _addresses(param: ArrayParam) -> list[Value]:
     size = ops.integer(param.dtype.itemsize // (2 if param.dtype.kind == "c" else 1))
-    return [ops.add(ops.cast(param.pointer, ir.I64), ops.mul(end, size)) for end in _reach(param)]
+    return [ops.add(ops.cast(param.pointer, ir.I64), ops.mul(end, size)) for end in _offset_range(param)]
 
 
 def _redirect(block: Block, pointer: Var, copy: Var, gather: Value, low: Value) -> Block:
@@ -101,7 +102,7 @@ def privatize(program: Program, body: Block, items: Value) -> tuple[Block, dict[
     for param, operation in _targets(program, body).items():
         element = param.pointer.type.element
         assert element
-        (low, high), (begin, end) = _reach(param), _addresses(param)
+        (low, high), (begin, end) = _offset_range(param), _addresses(param)
         count, index = ops.sub(high, low), Var(ir.I64)
         tests = [ops.le(count, ops.integer(_CAPACITY)), ops.le(count, ops.mul(items, ops.integer(4)))]
         for other in program.params:
@@ -110,15 +111,15 @@ def privatize(program: Program, body: Block, items: Value) -> tuple[Block, dict[
                 tests.append(ops.make("or", ops.le(end, first), ops.le(last, begin)))
         copy, gather, origin = Var(ir.pointer(element, "shared"), "gathered"), Var(ir.BOOL, "gather"), Var(ir.I64)
         copies[copy] = _CAPACITY
-        neutral, total, word = _neutral(operation, element), Var(element), ir.TYPES[f"uint{element.bits}"]
-        changed = ops.make("ne", ops.make("bitcast", total, to=word), ops.make("bitcast", neutral, to=word))
+        identity, total, word = _identity(operation, element), Var(element), ir.TYPES[f"uint{element.bits}"]
+        changed = ops.make("ne", ops.make("bitcast", total, to=word), ops.make("bitcast", identity, to=word))
         apply = Atomic(Var(element), operation, param.pointer, ops.add(index, origin), total)
         used = ops.select(gather, count, ops.ZERO)
         body = Block(
             (
                 Let(gather, ops.conjoin(tests)),
                 Let(origin, low),
-                _each(used, index, Store(copy, index, neutral)),
+                _each(used, index, Store(copy, index, identity)),
                 *_redirect(body, param.pointer, copy, gather, origin).body,
                 _each(used, index, Load(total, copy, index), If(changed, Block((apply,)))),
             )

@@ -1,4 +1,4 @@
-"""Spells chains of 32-by-32-bit products, such as Philox's, in explicit vectors.
+"""Rewrites chains of 32-by-32-bit products, such as Philox's, in explicit vectors.
 
 x86 has one instruction for a vector of them, which gcc's vectoriser does not find. So a loop over lanes is cut into
 strips. For each strip, vector code first puts the chains' results into arrays, and the rest of the body reads those.

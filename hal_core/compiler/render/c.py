@@ -1,4 +1,4 @@
-"""Prints lowered IR as one function in a C-family dialect. No text of the user's reaches it but cleaned names."""
+"""Renders lowered IR as one function in a C-family dialect. Of the user's text, only sanitised names reach it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Source:
 
 
 class Renderer(ABC):
-    """What all of the C family shares. A statement of class `Name` is printed by the method `_name`."""
+    """The base of the C-family renderers. A statement of class `Name` is printed by the method `_name`."""
 
     def __init__(self, program: Program, dialect: Dialect) -> None:
         if program.math == "exact":

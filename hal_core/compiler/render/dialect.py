@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Dialect:
-    """A C-family language as a table of spellings.
+    """A C-family language as a table of templates.
 
     Generated source includes no header. It defines `i8` to `u64`, `f32` and `f64` itself, before `prelude`.
     """
@@ -30,7 +30,7 @@ class Dialect:
     simd: str = ""
     """The pragma before a loop whose iterations are independent."""
     operations: Mapping[str, str] = field(default_factory=dict)
-    """Replacements for the renderer's portable spellings, by "operation" or "operation.type". `{0}`, `{1}`, ... are
+    """Replacements for the renderer's portable templates, by "operation" or "operation.type". `{0}`, `{1}`, ... are
     the operands and `{T}` is their type. The names are those of `hal_core.compiler.render.expressions`, for example:
 
     - "from_float16": a `u16` to an `f32`; "to_float16": an `f32` to a `u16`, rounding to nearest even.

@@ -1,4 +1,4 @@
-"""How each IR operation is written in the C family, where a dialect has no spelling of its own."""
+"""How each IR operation is written in the C family, where a dialect has no template of its own."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def _reporting_at_once(dialect: Dialect) -> Dialect:
     """Makes a failed check tell the loops that poll for faults, before its item leaves.
 
     Where a wave runs in lockstep, an item gets to the fault handler only when the rest of its wave has ended, and
-    those may be polling. Such a dialect spells "opaque", a truth value that its compiler cannot see through.
+    those may be polling. Such a dialect defines "opaque", a truth value that its compiler cannot see through.
     Without that, the compiler would move the store to the handler too.
     """
     if not (opaque := dialect.operations.get("opaque")):

@@ -19,6 +19,7 @@ _LONGEST = 64
 
 
 def suits(body: Block) -> bool:
+    """Whether a kernel is short and simple enough to coarsen."""
     short = len(list(ir.walk(body.body))) <= _LONGEST
     return short and body.effects <= {Effect.READS, Effect.WRITES, Effect.FAULTS}
 

@@ -14,7 +14,7 @@ _LONGEST = 1 << 20
 """A longer loop keeps its exits, so that a fault ends it promptly."""
 
 
-def _suits(loop: Loop) -> bool:
+def _can_defer(loop: Loop) -> bool:
     if loop.mode is not LoopMode.PLAIN or loop.stop is ops.FOREVER or loop.again is not ops.TRUE:
         return False
     flat = not any(stmt.blocks for stmt in loop.block.body)
@@ -60,5 +60,5 @@ def _deferred(loop: Loop) -> list[Stmt]:
 def defer_checks(block: Block) -> Block:
     body: list[Stmt] = []
     for stmt in block.body:
-        body += _deferred(stmt) if isinstance(stmt, Loop) and _suits(stmt) else [stmt.map_blocks(defer_checks)]
+        body += _deferred(stmt) if isinstance(stmt, Loop) and _can_defer(stmt) else [stmt.map_blocks(defer_checks)]
     return block.with_body(body)

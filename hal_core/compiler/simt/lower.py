@@ -52,12 +52,12 @@ def _by_axis(places: Sequence[Value], extents: Sequence[Value]) -> list[Value]:
 
 
 class _Threads(pipeline.Lowering):
-    """Unless it can run in `pieces`, the kernel takes its whole range in one grid, which makes its ids cheaper."""
+    """The state of the GPU passes. Without `pieces`, the whole range is one grid, which makes the ids cheaper."""
 
     def __init__(self, program: Program, target: Target, pieces: bool) -> None:
         super().__init__(program, target)
         self.pieces, self.coarse = pieces, False
-        self.item = Var(ir.I64, "turn", (0, coarsen.ITEMS - 1))
+        self.item = Var(ir.I64, "iteration", (0, coarsen.ITEMS - 1))
         self.items = Id(IdKind.LAUNCH_WORD, 3, (1, coarsen.ITEMS))
         """Which of its items a thread is at, and how many it has."""
         self.places: list[Id] = []
