@@ -158,12 +158,12 @@ SPELLINGS = {
 @pytest.mark.filterwarnings("ignore:.*invalid escape")
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_a_definition_is_proved_without_compiling_its_file(path, name, monkeypatch):
-    monkeypatch.setattr(proof, "in_file", None)
+    monkeypatch.setattr(proof, "file_compiles_to", None)
     assert result(load(put(path, SPELLINGS[name])).helper) == 5
 
 
 def test_private_names_are_mangled_as_in_their_class(path, monkeypatch):
-    monkeypatch.setattr(proof, "in_file", None)
+    monkeypatch.setattr(proof, "file_compiles_to", None)
     text = "class A:\n    def make(self, __a):\n        return lambda __v: (__v.__b, __a, __class__)\n"
     assert isinstance(source.definition(load(put(path, text)).A().make(1))[0], ast.Lambda)
 

@@ -138,7 +138,7 @@ class Lanes:
         if sum(isinstance(stmt, Loop) for stmt in ir.walk([loop])) != depth or Effect.PRINTS in loop.effects:
             return list(speculate.hoist_checks(Block((loop,))).body)
         if short:
-            return [speculate.either(loop, depth, self.landmarks)]
+            return [speculate.version(loop, depth, self.landmarks)]
         if depth == 1:
             return speculate.split(loop, self.landmarks)
         inner = [part for stmt in loop.block.body for part in self._hoist(stmt, depth - 1, short)]

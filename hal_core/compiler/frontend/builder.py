@@ -5,25 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from hal_core.compiler import ir
 from hal_core.compiler.frontend import values
 from hal_core.compiler.frontend.values import Maybe, Number, Refusal
 from hal_core.compiler.ir import Op, Piece, Site, Stmt, Value, Var, ops
 from hal_core.compiler.ir.branch import LARGEST_LOOSE, Branch
-from hal_core.compiler.program import Ids
+from hal_core.compiler.program import Ids, Inlined
 from hal_core.compiler.report import MAX_FAULT_WORDS
 
-
-class Inliner(Protocol):
-    def __call__(self, builder: Builder, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any: ...
+Tracer = Callable[["Builder", Any, Sequence[Any], dict[str, Any]], tuple[Any, Inlined]]
 
 
 class Builder:
     """The state that all inlined functions of one kernel share."""
 
-    def __init__(self, ids: Ids, group: tuple[int, ...], checked: bool, inliner: Inliner, library: Any) -> None:
+    def __init__(self, ids: Ids, group: tuple[int, ...], checked: bool, tracer: Tracer, library: Any) -> None:
         self.library = library
         """The module of ufuncs that are written in the kernel language."""
         self.ids = ids
@@ -39,13 +37,13 @@ class Builder:
         """Whether the outermost frame is a kernel."""
         self.lookups: dict[tuple[int, str, str], tuple[Any, Any]] = {}
         """Each constant that was read from outside, by its holder's id, the way it was read and its name."""
-        self.lessons: dict[Any, Any] = {}
-        """What tracing a function has shown, by the function and the form of its arguments."""
-        self._inliner = inliner
+        self.retraces: dict[Any, Any] = {}
+        """What made each function be traced again, by the function and the form of its arguments."""
+        self._trace_call = tracer
 
     def inline(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Trace a call of a function written in the kernel language."""
-        return self._inliner(self, function, arguments, {})
+        return self._trace_call(self, function, arguments, {})[0]
 
     def emit(self, stmt: Stmt) -> Var:
         """Add a statement, and give its result."""
@@ -73,7 +71,7 @@ class Builder:
         return values.map_leaves(x, pin)
 
     def conceal(self, value: Value) -> Value:
-        """A truth value or a length that the source leaves to run time, in a form that only the passes can fold.
+        """Hide a run-time truth value or length from constant folding, until the passes.
 
         If the trace saw that ranges decide it, the paths that join, and so their types, would depend on those ranges.
         """
@@ -124,7 +122,7 @@ class Builder:
         branch.close(self.body)
 
     def fit(self, x: Any, kind: Any, when: Value = ops.TRUE) -> Any:
-        """`x` in a kind, or a tuple of kinds, that the source does not ask for with a cast.
+        """Convert `x` implicitly to a kind, or to a tuple of kinds.
 
         A Python int that does not fit is refused if it is a constant, and otherwise faults where `when` holds.
         """

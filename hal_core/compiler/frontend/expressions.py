@@ -63,7 +63,7 @@ def immutable(x: Any) -> bool:
     return plain or x is None or x is Ellipsis or callable(x) or values.kind_of(x) is not None
 
 
-def _home(x: Any) -> str:
+def _defining_module(x: Any) -> str:
     """The name of the module that defines `x`. A function's `__module__` may be a copy of the one that it wraps."""
     if isinstance(x, FunctionType):
         return str(x.__globals__.get("__name__"))
@@ -79,7 +79,7 @@ def _refuse_own_operators(*operands: Any) -> None:
 
 
 class Expressions:
-    """`env` holds the variables. `record` notes the types that were found."""
+    """Traces expressions. `env` holds the variables. `record` notes the types that were found."""
 
     def __init__(self, builder: Builder, record: Inlined, lines: list[str], library: bool) -> None:
         self.builder, self.record, self.lines, self.library = builder, record, lines, library
@@ -115,7 +115,7 @@ class Expressions:
     def _name(self, node: ast.Name) -> Any:
         name = node.id
         if name not in self.code.co_varnames and name not in self.code.co_cellvars:
-            self.record.names[name] = found = self._outer(name)
+            self.record.names[name] = found = self._nonlocal_name(name)
             return found
         if name not in self.env:
             raise Refusal(f"{name} is read before it is assigned: give it a value first, outside any loop")
@@ -131,23 +131,23 @@ class Expressions:
             return x.value
         return x
 
-    def _outer(self, name: str) -> Any:
+    def _nonlocal_name(self, name: str) -> Any:
         function = self.record.function
         if name in self.code.co_freevars and function.__closure__:
             cell = function.__closure__[self.code.co_freevars.index(name)]
             try:
-                return self._remember(cell, "attribute", "cell_contents", cell.cell_contents, name)
+                return self._watched(cell, "attribute", "cell_contents", cell.cell_contents, name)
             except ValueError:
                 pass
         elif name in function.__globals__:
-            return self._remember(function.__globals__, "item", name, function.__globals__[name], name)
+            return self._watched(function.__globals__, "item", name, function.__globals__[name], name)
         elif hasattr(builtins, name):
             if not self.library:
                 self.builder.lookups[id(function.__globals__), "absent", name] = (function.__globals__, None)
             return getattr(builtins, name)
         raise Refusal(f"the name {name} is not defined")
 
-    def _remember(self, holder: Any, way: str, key: str, x: Any, name: str) -> Any:
+    def _watched(self, holder: Any, way: str, key: str, x: Any, name: str) -> Any:
         if not immutable(x):
             raise Refusal(f"{name} is {describe(x)}, which can change: pass it as an argument, or make it a tuple")
         if not self.library:
@@ -171,8 +171,8 @@ class Expressions:
         changeable = (
             isinstance(x, ModuleType | type) or callable(x) or isinstance(getattr(type(x), name, None), property)
         )
-        if (changeable and _home(x).partition(".")[0] not in _STABLE_MODULES) or not immutable((x, found)):
-            return self._remember(x, "attribute", name, found, ast.unparse(node))
+        if (changeable and _defining_module(x).partition(".")[0] not in _STABLE_MODULES) or not immutable((x, found)):
+            return self._watched(x, "attribute", name, found, ast.unparse(node))
         return found
 
     def _view_attribute(self, x: View, name: str) -> Any:
@@ -301,7 +301,7 @@ class Expressions:
         return Number(bool, (self.builder.conceal(truth(x)),)) if isinstance(x, Number | View) else bool(x)
 
     def _boolop(self, node: ast.BoolOp) -> Any:
-        """Each operand is tested as it is, and only the one that decides takes the type of the whole."""
+        """`and` or `or`. Each operand is tested in its own type, and only the one that decides is converted."""
         options: list[tuple[ir.Value, ir.Value, Any]] = []
         going: Any = True
         for operand in node.values:
@@ -397,7 +397,7 @@ class Expressions:
             return functions.call(self.builder, function, handler, arguments, keywords)
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
             return functions.fold(functools.partial(function, *arguments, **keywords))
-        if isinstance(function, FunctionType) and not f"{_home(function)}.".startswith(_HOST_ONLY):
+        if isinstance(function, FunctionType) and not f"{_defining_module(function)}.".startswith(_HOST_ONLY):
             return self.inline(node, function, arguments, keywords)
         if hasattr(type(function), "compile_for"):
             raise Refusal("a kernel cannot launch a kernel: move the shared code to a plain function")

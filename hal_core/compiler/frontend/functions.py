@@ -1,4 +1,4 @@
-"""Others' functions that the compiler knows: Python's builtins, `math`, and NumPy's ufuncs and scalar types."""
+"""The outside functions that kernels can call: Python's builtins, `math`, and NumPy's ufuncs and scalar types."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _ufunc(function: np.ufunc, builder: Builder, *operands: Any) -> Any:
     return numbers.apply(builder, name, kind, *operands)
 
 
-_WHOLE = ("floor", "ceil", "trunc", "gcd", "lcm")
+_ON_INTEGERS = ("floor", "ceil", "trunc", "gcd", "lcm")
 
 
 def _as_python(builder: Builder, x: Any, whole: bool) -> Any:
@@ -127,7 +127,7 @@ def _math(name: str, like: np.ufunc, builder: Builder, *operands: Any) -> Any:
     """A function of `math`: the ufunc, except that integers count as Python's numbers, which give a Python number."""
     if len(operands) != like.nin:
         raise Refusal(f"this function takes {like.nin} argument{'s' * (like.nin > 1)} in a kernel")
-    whole = [name in _WHOLE or (name == "ldexp" and k == 1) for k in range(len(operands))]
+    whole = [name in _ON_INTEGERS or (name == "ldexp" and k == 1) for k in range(len(operands))]
     operands = tuple(map(functools.partial(_as_python, builder), operands, whole))
     kinds = [need_kind(x) for x in operands]
     kind = values.result_kind(like, *kinds)
@@ -200,7 +200,7 @@ def _round(builder: Builder, number: Any, ndigits: Any = None) -> Any:
     return numbers.apply(builder, back, kind, whole, scale)
 
 
-def _extreme(comparison: type, builder: Builder, first: Any, /, *others: Any) -> Any:
+def _min_max(comparison: type, builder: Builder, first: Any, /, *others: Any) -> Any:
     """Python's `min` and `max`, which keep the earlier value unless a later one beats it."""
     items = (first, *others) if others else first
     if not isinstance(items, tuple) or not items:
@@ -210,7 +210,7 @@ def _extreme(comparison: type, builder: Builder, first: Any, /, *others: Any) ->
         ints = tuple(item for item in items if need_kind(item) is int)
         if ints and category(kind) in "iu" and kind is not int:
             typed = tuple(convert(item, kind) for item in items if need_kind(item) is not int)
-            return _extreme_with_int(comparison, builder, *[_extreme(comparison, builder, x) for x in (typed, ints)])
+            return _min_max_with_int(comparison, builder, *[_min_max(comparison, builder, x) for x in (typed, ints)])
         if len(items) > 2:
             items = tuple(convert(item, kind) for item in items)
     best = items[0]
@@ -225,8 +225,8 @@ def _extreme(comparison: type, builder: Builder, first: Any, /, *others: Any) ->
     return best
 
 
-def _extreme_with_int(comparison: type, builder: Builder, typed: Any, whole: Any) -> Any:
-    """Of a NumPy integer and a Python int. If the int lies past the dtype's range, it either never wins or always."""
+def _min_max_with_int(comparison: type, builder: Builder, typed: Any, whole: Any) -> Any:
+    """`min` or `max` of a NumPy integer and a Python int, which faults only if it wins and does not fit."""
     kind = need_kind(typed)
     low, high = values.machine_type(kind).range
     if isinstance(whole, Number):
@@ -239,7 +239,7 @@ def _extreme_with_int(comparison: type, builder: Builder, typed: Any, whole: Any
     return values.unify(convert(whole, kind, wrap=True), typed, functools.partial(ops.select, wins))
 
 
-HANDLERS[min], HANDLERS[max] = functools.partial(_extreme, ast.Lt), functools.partial(_extreme, ast.Gt)
+HANDLERS[min], HANDLERS[max] = functools.partial(_min_max, ast.Lt), functools.partial(_min_max, ast.Gt)
 
 
 @handles(np.clip)
@@ -251,9 +251,9 @@ def _clip(builder: Builder, a: Any, low: Any, high: Any, /) -> Any:
         a = a if low is None else _ufunc(np.maximum, builder, a, low)
         return a if high is None else _ufunc(np.minimum, builder, a, high)
     if values.kind_of(low) is int and high is not None:  # The upper bound wins, so the lower need not fit past it.
-        low = _extreme(ast.Lt, builder, low, high if need_kind(high) is int else values.machine_type(kind).range[1])
-    a = a if low is None else _extreme(ast.Gt, builder, convert(a, kind), low)
-    return a if high is None else _extreme(ast.Lt, builder, convert(a, kind), high)
+        low = _min_max(ast.Lt, builder, low, high if need_kind(high) is int else values.machine_type(kind).range[1])
+    a = a if low is None else _min_max(ast.Gt, builder, convert(a, kind), low)
+    return a if high is None else _min_max(ast.Lt, builder, convert(a, kind), high)
 
 
 def _operator(node: type, builder: Builder, *operands: Any) -> Any:

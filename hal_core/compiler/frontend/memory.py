@@ -103,7 +103,10 @@ def _read(element: View, parts: list[Value]) -> Number:
 
 
 def _written(builder: Builder, element: View, x: Any, casts: bool = False) -> list[Value]:
-    """As in NumPy, a Python number must fit any integer array, and a NumPy number a signed one unless it `casts`."""
+    """The parts of `x` to store.
+
+    As in NumPy, a Python number must fit any integer array, and a NumPy number a signed one unless it `casts`.
+    """
     if element.const:
         raise Refusal(f"{element.name} is hal.Const, so it cannot be written")
     if category(values.need_kind(x)) == "c" and element.dtype.kind not in "cb":

@@ -90,7 +90,7 @@ def operate(builder: Builder, node: type, *operands: Any) -> Any:
 
 
 def _divide_ints(builder: Builder, a: Any, b: Any) -> Any:
-    """Python rounds the quotient of its ints once. Dividing them as floats does so if neither is rounded first."""
+    """`a / b` for Python ints, rounded once. A float division does that if both are exact as floats."""
     quotient, (low, high) = apply(builder, "divide", float, a, b), ir.I64.range
     constants = [x for x in (a, b) if not isinstance(x, Number)]
     if any(not low <= x <= high for x in constants) or (not isinstance(b, Number) and abs(b).bit_count() <= 1):
@@ -138,7 +138,7 @@ def apply(builder: Builder, name: str, kind: type, *operands: Any) -> Number:
 
 
 def _working(kind: type) -> type:
-    """NumPy computes on 16-bit floats in float32, and rounds each result."""
+    """The kind to compute in. NumPy computes on 16-bit floats in float32, and rounds each result."""
     return np.float32 if category(kind) == "f" and machine_type(kind).bits == 16 else kind
 
 
@@ -183,7 +183,7 @@ def _small_power(builder: Builder, base: Number, exponent: Number) -> Any:
 
 
 def _shift(name: str, a: Value, count: Value) -> Value:
-    """A count past the width shifts everything out, where C leaves it undefined."""
+    """A shift in which a count past the width shifts everything out. C leaves that undefined."""
     type = a.type
     inside = ops.make("and", ops.le(ops.const(type, 0), count), ops.lt(count, ops.const(type, type.bits)))
     if name == "right_shift" and type.kind == "i":
@@ -205,7 +205,7 @@ def _compare(builder: Builder, name: str, a: Any, b: Any) -> Value:
 
 
 def _compare_int_and_float(op: str, a: Any, b: Any) -> Value:
-    """Python compares its own ints and floats by their true values, though the int may round to the float."""
+    """Compare a Python int and float by their true values, as Python does, though the int may round to the float."""
     x, y = convert(a, float).value, convert(b, float).value
     rounded, first = ops.make(op, x, y), values.kind_of(a) is int
     whole, real = (a, y) if first else (b, x)
@@ -221,7 +221,7 @@ def _compare_int_and_float(op: str, a: Any, b: Any) -> Value:
 
 
 def _compare_integers(op: str, a: Any, b: Any) -> Value:
-    """Integers of any two types compare by their true values."""
+    """Compare integers of any two types by their true values."""
     sides = [convert(x, x.kind).value if isinstance(x, Number) else int(x) for x in (a, b)]
     ranges = [(x, x) if isinstance(x, int) else (x.low, x.high) for x in sides]
     low, high = min(low for low, _ in ranges), max(high for _, high in ranges)

@@ -1,4 +1,4 @@
-"""Proves that a piece of source is a live function's, by compiling it and comparing the code."""
+"""Checks that a piece of source is that of a live function, by compiling it and comparing the code."""
 
 from __future__ import annotations
 import __future__
@@ -18,7 +18,7 @@ _KIND = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | ins
 _GUESSES = 64
 
 
-def alone(function: FunctionType, node: Definition) -> bool:
+def compiles_to(function: FunctionType, node: Definition) -> bool:
     """Whether `node` compiles to the function's code. This is far quicker than compiling its file."""
     code = function.__code__
     wanted, future = _fingerprint(code), code.co_flags & __future__.annotations.compiler_flag
@@ -34,7 +34,7 @@ def alone(function: FunctionType, node: Definition) -> bool:
     return False
 
 
-def in_file(function: FunctionType, text: str) -> bool:
+def file_compiles_to(function: FunctionType, text: str) -> bool:
     """Whether the whole text compiles to the function's code, and to nothing else of that name on that line."""
     code, outer = function.__code__, function.__globals__
     pytest = outer.get("@pytest_ar")  # Its assertion rewriter, which it imports into each module that it rewrites.

@@ -113,24 +113,24 @@ def _search(function: FunctionType) -> tuple[Definition, list[str]]:
 def _in_place(function: FunctionType, lines: list[str]) -> Definition | None:
     """The function's definition, if it is on the line where the code says that it is."""
     code = function.__code__
-    if code.co_name != "<lambda>" and (block := _block(code, lines)) and proof.alone(function, block):
+    if code.co_name != "<lambda>" and (block := _block(code, lines)) and proof.compiles_to(function, block):
         return block
     text = "".join(lines)
     nodes = [node for node in _definitions(text).get(code.co_name, []) if _line(node) == code.co_firstlineno]
     for node in nodes:
-        if proof.alone(function, node):
+        if proof.compiles_to(function, node):
             return node
-    return nodes[0] if len(nodes) == 1 and proof.in_file(function, text) else None
+    return nodes[0] if len(nodes) == 1 and proof.file_compiles_to(function, text) else None
 
 
 def _anywhere(function: FunctionType, lines: list[str]) -> Definition | None:
     """The function's definition, if it has moved, or if IPython's autoreload compiled it from `ast.unparse`."""
     for node in _definitions("".join(lines)).get(function.__code__.co_name, []):
-        if proof.alone(function, node):
+        if proof.compiles_to(function, node):
             return node
         with contextlib.suppress(RecursionError):
             printed: Any = ast.parse(ast.unparse(node)).body[0]  # Bytecode depends on where the lines break.
-            if proof.alone(function, printed.value if isinstance(node, ast.Lambda) else printed):
+            if proof.compiles_to(function, printed.value if isinstance(node, ast.Lambda) else printed):
                 return node
     return None
 

@@ -63,11 +63,11 @@ class _Loop:
 
 
 @dataclasses.dataclass
-class _Lessons:
+class _Retrace:
     """What made a function be traced again. Its next trace starts from these, so nesting takes no exponential time."""
 
     arguments: Env
-    """Keeps alive the constants whose `id` is in the key to these lessons."""
+    """Keeps alive the constants whose `id` is in this object's key."""
     flagged: set[str] = dataclasses.field(default_factory=set)
     """The variables that may be read unassigned."""
     returns: Any = None
@@ -81,11 +81,7 @@ class _MixedResults(Exception):
 
 
 def new_builder(ids: Ids, group: tuple[int, ...], checked: bool) -> Builder:
-    return Builder(ids, group, checked, _inline, library)
-
-
-def _inline(builder: Builder, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    return trace_call(builder, function, arguments, keywords)[0]
+    return Builder(ids, group, checked, trace_call, library)
 
 
 def trace_call(
@@ -102,20 +98,20 @@ def trace_call(
         _watch(builder, function, defaults)
     tree, lines = source.definition(function)
     tree = mangled(tree, code.co_qualname)
-    lessons = builder.lessons.setdefault((function, _signature(tuple(given.values()))), _Lessons(given))
+    retrace = builder.retraces.setdefault((function, _signature(tuple(given.values()))), _Retrace(given))
     place, start = builder.place, len(builder.body)
     builder.frames.append(function)
     while True:
-        tracer = Statements(builder, Inlined(function, tree, lines, defaults), lines, library, lessons)
+        tracer = Statements(builder, Inlined(function, tree, lines, defaults), lines, library, retrace)
         depth = len(builder.frames)
         try:
             result = tracer.run(given)
             break
         except NeedsFlag as needed:
-            lessons.flagged.add(needed.args[0])
-            lessons.widenings.clear()
+            retrace.flagged.add(needed.args[0])
+            retrace.widenings.clear()
         except _MixedResults as mixed:
-            lessons.returns = mixed.args[0]
+            retrace.returns = mixed.args[0]
         del builder.body[start:], builder.frames[depth:]
     builder.frames.pop()
     builder.place = place
@@ -152,7 +148,7 @@ def _watch(builder: Builder, function: FunctionType, defaults: Env) -> None:
 
 
 def _signature(x: Any) -> Any:
-    """All that the types in a function can depend on in an argument."""
+    """A hashable summary of an argument, with all that the types in a function can depend on."""
     if isinstance(x, tuple | Keywords):
         return type(x), *map(_signature, x if isinstance(x, tuple) else x.items.items())
     if isinstance(x, View):
@@ -163,9 +159,11 @@ def _signature(x: Any) -> Any:
 
 
 class Statements(Expressions):
-    def __init__(self, builder: Builder, record: Inlined, lines: list[str], library: bool, lessons: _Lessons) -> None:
+    """Traces the body of one function."""
+
+    def __init__(self, builder: Builder, record: Inlined, lines: list[str], library: bool, retrace: _Retrace) -> None:
         super().__init__(builder, record, lines, library)
-        self.lessons, self.flagged = lessons, lessons.flagged
+        self.retrace, self.flagged = retrace, retrace.flagged
         self.live = liveness(record.tree)
         self.returned: dict[ast.Return, Any] = {}
         self.loops: list[_Loop] = []
@@ -180,7 +178,7 @@ class Statements(Expressions):
         if isinstance(tree, ast.Lambda):
             return self.evaluate(tree.body)
         self.block([*tree.body, ast.copy_location(ast.Return(None), tree)])
-        if self.lessons.returns is None and len(set(self.returned.values())) > 1:
+        if self.retrace.returns is None and len(set(self.returned.values())) > 1:
             if (kinds := values.common_kinds(*self.returned.values())) is not None:
                 raise _MixedResults(kinds)
         result = self.env.get(RESULT)
@@ -194,9 +192,9 @@ class Statements(Expressions):
         """Trace statements. None stands for the end of a loop's body."""
         rest = deque(nodes)
         while rest and not _dead(self.env):
-            self._take(rest, DEEPEST)
+            self._trace_next(rest, DEEPEST)
 
-    def _take(self, rest: deque[ast.stmt | None], room: int) -> None:
+    def _trace_next(self, rest: deque[ast.stmt | None], room: int) -> None:
         """Trace the next statements. What follows an early exit nests in a branch, while there is `room` for one."""
         while rest:
             live = self.env[LIVE].value
@@ -204,7 +202,7 @@ class Statements(Expressions):
                 if live is not ops.FALSE and room:
                     stopped = {name: x for name, x in self.env.items() if name[0] == "$"} | {LIVE: _flag(ops.FALSE)}
                     self.env = self.env | {LIVE: _flag(ops.TRUE), RETURNED: _flag(ops.FALSE)}
-                    self._branch(live, lambda: self._take(rest, room - 1), stopped)
+                    self._branch(live, lambda: self._trace_next(rest, room - 1), stopped)
                 return
             node = rest.popleft()
             if node is None:
@@ -259,7 +257,7 @@ class Statements(Expressions):
         return ends
 
     def _missing(self, name: str, like: Any, dead: bool) -> Any:
-        """What stands for a variable on a path that has not assigned it."""
+        """The placeholder for a variable on a path that has not assigned it."""
         if dead or name[0] == "$":
             return values.absent(like)
         if name not in self.flagged or isinstance(like, Unusable):
@@ -355,7 +353,7 @@ class Statements(Expressions):
         if len(self.builder.frames) == 1 and self.builder.entry and result is not None:
             raise Refusal("a kernel returns nothing: write its results to an array")
         self.returned[node] = values.kinds_of(result)
-        result = self.builder.fit(result, values.common_kinds(self.returned[node], self.lessons.returns))
+        result = self.builder.fit(result, values.common_kinds(self.returned[node], self.retrace.returns))
         self.env |= {RESULT: self.builder.pin(result), RETURNED: _flag(ops.TRUE)}
         self.jump(ops.FALSE, {})
 
@@ -447,7 +445,7 @@ class Statements(Expressions):
         names = list(dict.fromkeys(names))
         before = self.env
         initial = {name: values.at_run_time(before[name]) for name in names if name in before}
-        widenings = self.lessons.widenings.setdefault(node, [])
+        widenings = self.retrace.widenings.setdefault(node, [])
         for widened in widenings:
             _widen(initial, widened)
         for _ in range(64):
@@ -531,7 +529,7 @@ def _form(x: Any) -> Any:
 
 
 def _refuse_narrow(name: str, first: Any, wider: Any) -> None:
-    """CPython would sum such a variable in the narrow type, which is seldom what its author meant."""
+    """Refuse a Python number that a loop makes narrower than 32 bits, which is seldom what its author meant."""
     kind = values.kind_of(wider)
     if values.kind_of(first) not in (int, float) or not kind or values.machine_type(kind).bits >= 32:
         return

@@ -23,7 +23,7 @@ WEAK: dict[type, str] = {bool: "bool", int: "int64", float: "float64", complex: 
 
 
 class Refusal(Exception):
-    """The kernel is at fault. The tracer adds the place."""
+    """An error in the user's kernel. The tracer makes it a `CompileError`, with the file and line."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ _machine_types: dict[type, ir.Type] = {}
 
 
 def machine_type(kind: type) -> ir.Type:
-    """The type of each part."""
+    """The IR type of a number, or of each part of a complex one."""
     if kind not in _machine_types:
         name = dtype_of(kind).name
         _machine_types[kind] = ir.TYPES[{"complex64": "float32", "complex128": "float64"}.get(name, name)]
@@ -92,7 +92,7 @@ def machine_type(kind: type) -> ir.Type:
 
 
 def category(kind: type) -> str:
-    """ "b", "i", "u", "f" or "c"."""
+    """NumPy's letter for a kind: "b", "i", "u", "f" or "c". That of bfloat16 is "f"."""
     return "c" if dtype_of(kind).kind == "c" else machine_type(kind).kind
 
 
@@ -212,7 +212,7 @@ def result_kind(function: Callable[..., Any], *kinds: type) -> type:
 
 
 def promote(a: type, b: type) -> type:
-    """The kind that holds both."""
+    """The common kind of two numbers."""
     if a is b:
         return a
     if a in WEAK and b in WEAK:

@@ -349,7 +349,7 @@ def _divide(name: str, a: Value, b: Value) -> Value | None:
     return make("rem" if name == "mod" else "quot", a, b)
 
 
-def _given(condition: Value, value: Value, holds: bool) -> Value:
+def _bounded_by(condition: Value, value: Value, holds: bool) -> Value:
     """A stand-in for `value` with the bounds that it has where an integer comparison holds, or where it does not."""
     test = is_op(condition, "lt", "le")
     if not test or not test.args[0].type.integral:
@@ -378,7 +378,7 @@ def _bounds(name: str, args: tuple[Value, ...]) -> tuple[int, int] | None:
     if name == "wrap":
         return min(a.low + b.low, 0), max(a.high, b.high - 1)
     if name == "select":
-        first, second = _given(a, args[1], True), _given(a, b, False)
+        first, second = _bounded_by(a, args[1], True), _bounded_by(a, b, False)
         return min(first.low, second.low), max(first.high, second.high)
     if name in ("add", "sub", "mul", "min", "max", "quot") or (
         name in ("shl", "shr") and 0 <= b.low <= b.high < a.type.bits

@@ -42,6 +42,8 @@ def _least(form: Linear) -> int:
 
 
 class Facts:
+    """The conditions that hold here, and the linear inequalities that they give."""
+
     def __init__(self) -> None:
         self._true: dict[Value, None] = {}
         self._nonnegative: dict[Value, list[Linear]] = {}

@@ -58,6 +58,6 @@ def _sweep(block: Block, live: set[Var]) -> tuple[Stmt, ...]:
 
 
 def _kept(items: Sequence[T], wanted: list[bool]) -> tuple[T, ...]:
-    """`wanted` speaks of the last items; any before those stay."""
+    """Filter the last items by `wanted`. Any before those stay."""
     flags = [True] * len(items) + wanted
     return tuple(item for item, keep in zip(items, flags[len(flags) - len(items) :], strict=True) if keep)

@@ -24,7 +24,7 @@ _EDGE = 16
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The variables that sweep the whole range, and those that measure it or an array."""
+    """For spotting edge tests: the variables that sweep the range, and the extents of the range and the arrays."""
 
     places: Set[Var] = frozenset()
     sizes: Set[Var] = frozenset()
@@ -35,7 +35,7 @@ class Landmarks:
         return Landmarks(places, {*program.ids.extent, *shapes})
 
 
-class Guesses:
+class _Speculation:
     """`usual` maps values of a loop body to what they are where all `conditions` hold.
 
     `testable` says whether the caller can test a condition before the loop.
@@ -78,19 +78,19 @@ class Guesses:
     def _index(self, index: Value, needs: Callable[[Value], list[Value]], wrap: Value | None, test: Op | None) -> None:
         conditions: list[Value] = []
         usual: dict[Value, Value] = {}
-        straight = self._straighten(index, conditions, usual)
+        straight = self._away_from_edges(index, conditions, usual)
         if wrap:
             usual[wrap] = index
         if test:
             usual[test] = ops.TRUE
         self._accept(conditions + needs(straight), usual)
 
-    def _straighten(self, value: Value, conditions: list[Value], usual: dict[Value, Value]) -> Value:
+    def _away_from_edges(self, value: Value, conditions: list[Value], usual: dict[Value, Value]) -> Value:
         """An index as it is away from the edges, where clamping and wrapping around do nothing."""
         inner = self.span.inner
         if not isinstance(value, Op) or value.type is not ir.I64 or inner.isdisjoint(value.free):
             return value
-        args = [self._straighten(arg, conditions, usual) for arg in value.args]
+        args = [self._away_from_edges(arg, conditions, usual) for arg in value.args]
         still = [inner.isdisjoint(arg.free) for arg in args]
         if value.name in ("min", "max") and any(still):
             moving, limit = args[still[0]], args[still[1]]
@@ -152,13 +152,13 @@ def usual_case(loop: Loop, depth: int, landmarks: Landmarks) -> tuple[Value, dic
     def testable(condition: Value) -> bool:
         return affine.throughout(condition, spans) not in (None, ops.FALSE)
 
-    guesses = Guesses(nest[-1].block, whole, testable, landmarks)
-    tests = [affine.throughout(condition, spans) or ops.FALSE for condition in guesses.conditions]
-    return ops.conjoin(part for each in tests for part in ops.conjuncts(each)), guesses.usual
+    speculation = _Speculation(nest[-1].block, whole, testable, landmarks)
+    tests = [affine.throughout(condition, spans) or ops.FALSE for condition in speculation.conditions]
+    return ops.conjoin(part for each in tests for part in ops.conjuncts(each)), speculation.usual
 
 
-def either(loop: Loop, depth: int, landmarks: Landmarks) -> Stmt:
-    """Run the unchecked body if the usual case holds in every iteration of a nest of `depth` loops."""
+def version(loop: Loop, depth: int, landmarks: Landmarks) -> Stmt:
+    """Version a nest of `depth` loops: the unchecked copy runs if the usual case holds in every iteration."""
     test, usual = usual_case(loop, depth, landmarks)
     return If(test, _copy(loop, usual), _cold(_copy(loop, {})), loop.results) if usual else loop
 
@@ -169,14 +169,14 @@ def _cold(block: Block) -> Block:
 
 
 def split(loop: Loop, landmarks: Landmarks) -> list[Stmt]:
-    """For a loop whose iterations may run in any order: run the unchecked body on the stretch where it is valid."""
+    """Split a loop whose iterations may run in any order, so that the unchecked body runs where it is valid."""
     span, block = _span(loop), loop.block
 
     def testable(condition: Value) -> bool:
         return span.inner.isdisjoint(condition.free) or Comparison.of(condition, span) is not None
 
-    guesses = Guesses(block, span, testable, landmarks)
-    if not guesses.usual:
+    speculation = _Speculation(block, span, testable, landmarks)
+    if not speculation.usual:
         return [loop]
     out: list[Stmt] = []
 
@@ -187,7 +187,7 @@ def split(loop: Loop, landmarks: Landmarks) -> list[Stmt]:
         return out[-1].results[0]
 
     start, stop = pin(span.start, "start"), pin(ops.make("max", span.stop, span.start), "stop")
-    comparisons = {condition: Comparison.of(condition, span) for condition in guesses.conditions}
+    comparisons = {condition: Comparison.of(condition, span) for condition in speculation.conditions}
     first, last, tests = start, stop, []
     for comparison in comparisons.values():
         if comparison and comparison.slope in (1, -1):
@@ -200,11 +200,11 @@ def split(loop: Loop, landmarks: Landmarks) -> list[Stmt]:
         elif comparison and comparison.slope not in (1, -1):
             tests += comparison.throughout(first, last)
     last = pin(ops.select(ops.conjoin(tests), ops.make("max", last, first), first), "last")
-    out += _copy(loop.replace((first, last)), guesses.usual).body
+    out += _copy(loop.replace((first, last)), speculation.usual).body
     skipped = ops.sub(last, first)
-    turn = Var(ir.I64, "turn", (span.index.low, span.index.high))
-    place = Let(span.index, ops.select(ops.lt(turn, first), turn, ops.add(turn, skipped)))
-    rest = Block((place, *block.body), block.yields, (turn,))
+    iteration = Var(ir.I64, "iteration", (span.index.low, span.index.high))
+    place = Let(span.index, ops.select(ops.lt(iteration, first), iteration, ops.add(iteration, skipped)))
+    rest = Block((place, *block.body), block.yields, (iteration,))
     return [*out, Loop(start, ops.sub(stop, skipped), rest, mode=LoopMode.COLD)]
 
 
@@ -213,13 +213,13 @@ def _has_rare_path(loop: Loop) -> bool:
 
 
 def hoist_checks(block: Block) -> Block:
-    """Apply `either` to each innermost counted loop that has checks or tests for huge ints, and no barrier."""
+    """Apply `version` to each innermost counted loop that has checks or tests for huge ints, and no barrier."""
     body = []
     for stmt in block.body:
         if not isinstance(stmt, Loop) or Effect.LOOPS in stmt.block.effects:
             stmt = stmt.map_blocks(hoist_checks)
         elif stmt.stop is not ops.FOREVER and stmt.mode is LoopMode.PLAIN and _has_rare_path(stmt):
             if stmt.effects.isdisjoint({Effect.SYNCHRONIZES, Effect.SHUFFLES}):
-                stmt = either(stmt, 1, Landmarks())
+                stmt = version(stmt, 1, Landmarks())
         body.append(stmt)
     return block.with_body(body)
