@@ -3,6 +3,7 @@
 The compiler's parts are in `hal_core.plugin.codegen`, so that listing backends does not import them.
 """
 
+from hal_core.caching import BoundedCache
 from hal_core.compiler.render.dialect import Dialect
 from hal_core.host_memory import address as host_address
 from hal_core.host_memory import assign as assign_host
@@ -40,6 +41,7 @@ __all__ = [
     "Backend",
     "Blas",
     "BlasCall",
+    "BoundedCache",
     "ColumnMajor",
     "Compiled",
     "DeviceInfo",

@@ -1,4 +1,4 @@
-"""The CPU as a device."""
+"""The CPU as a device. The providers that are slow to import are imported on first use."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import hal_core as hal
-from hal_core.plugin import Backend, Compiled, DeviceInfo, capabilities
+from hal_core.plugin import Backend, Blas, Compiled, DeviceInfo, Launcher, Memory, Transport, capabilities
 from hal_cpu import machine
+from hal_cpu.memory import HostMemory
 
 if TYPE_CHECKING:
     from hal_core.plugin.codegen import Program
@@ -48,3 +49,24 @@ class CpuBackend(Backend):
             raise hal.UnsupportedError(f"cpu compiles only for this machine: pass 'native', not {architecture!r}")
         _, text = launcher.generate(program)
         return Compiled(text, toolchain.find().build(text, program.math))
+
+    def memory(self, device: hal.Device) -> Memory:
+        return HostMemory(device.info.compute_units)
+
+    def launcher(self, device: hal.Device) -> Launcher:
+        from hal_cpu.launcher import CpuLauncher
+
+        return CpuLauncher(str(device), device.info.compute_units)
+
+    def rng(self, device: hal.Device) -> None:
+        """The core's kernels draw the numbers."""
+
+    def blas(self, device: hal.Device) -> Blas:
+        from hal_cpu.blas import HostBlas
+
+        return HostBlas()
+
+    def transport(self, device: hal.Device) -> Transport:
+        from hal_cpu.transport import HostTransport
+
+        return HostTransport(device)

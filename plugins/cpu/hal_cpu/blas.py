@@ -1,4 +1,4 @@
-"""Products through the tuned BLAS that NumPy has, so that the process needs no second one with threads of its own.
+"""Matrix and dot products through NumPy's BLAS, so that the process needs no second one with threads of its own.
 
 The other routines, and large products with a few vectors, are bound by memory and are left to the portable kernels.
 Those read it faster, and on the threads that the program's other kernels use.
@@ -7,7 +7,6 @@ Those read it faster, and on the threads that the program's other kernels use.
 from __future__ import annotations
 
 import contextvars
-import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,36 +15,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
-from hal_core.plugin import Blas, BlasCall
+from hal_core.plugin import Blas, BlasCall, BoundedCache, view_host
 from hal_cpu import toolchain
 
-_VIEWS_KEPT = 16
+_VIEWS_KEPT = 64
 _LARGE_BY_ROWS, _LARGE_BY_COLUMNS, _LARGE_NARROW = 1 << 19, 1 << 21, 1 << 16
 """From this many elements in a matrix, kernels are as quick as NumPy. Narrow floats have 16 bits."""
 _SHORTEST_SIDE = 64
 _LARGE_DOT = 1 << 20
 
+_Views = BoundedCache[tuple[int, int, int], tuple[NDArray[Any], ...]]
+"""NumPy's views of a call's three arrays, by their addresses. They own nothing, so keeping them holds no memory."""
+
 _quiet = contextvars.Context()
 """No device warns of overflow. Running in a copy of this is several times cheaper than entering `np.errstate`."""
 _quiet.run(np.seterr, all="ignore")
-
-
-class _Views(dict[int, NDArray[Any]]):
-    """NumPy views with one layout, by address. They own nothing, so keeping them holds no memory."""
-
-    def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...], steps: tuple[int, ...]) -> None:
-        self.dtype, self.shape, self.strides = dtype, shape, tuple(step * dtype.itemsize for step in steps)
-        reaches = [(extent - 1) * stride for extent, stride in zip(shape, self.strides, strict=True)]
-        self.before = -sum(reach for reach in reaches if reach < 0)
-        self.bytes = ctypes.c_char * (sum(map(abs, reaches)) + dtype.itemsize)
-
-    def __missing__(self, address: int) -> NDArray[Any]:
-        if len(self) >= _VIEWS_KEPT:
-            self.clear()
-        memory = self.bytes.from_address(address - self.before)
-        view: NDArray[Any] = np.ndarray(self.shape, self.dtype, memory, self.before, self.strides)  # type: ignore[arg-type]
-        self[address] = view
-        return view
 
 
 def _scaled_product(alpha: complex, beta: complex, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> None:
@@ -65,14 +49,15 @@ def _scaled_product(alpha: complex, beta: complex, a: NDArray[Any], b: NDArray[A
         c[...] = product + beta * c.astype(np.float32) if beta else product
 
 
-def _product(call: BlasCall, left: _Views, right: _Views, result: _Views) -> Callable[..., None]:
+def _product(call: BlasCall, views: _Views) -> Callable[..., None]:
     plain = call.dtype.itemsize > 2 and all(min(steps) > 0 for steps in call.strides)
     rows, columns = call.shapes[0][-2:]
     dense = call.strides[2] == (1,) and call.strides[0] in ((columns, 1), (1, rows))
     multiply: Callable[..., Any] = np.ndarray.dot if dense else np.matmul  # The former starts sooner.
 
     def run(stream: int, alpha: complex, beta: complex, a: hal.Array, b: hal.Array, c: hal.Array) -> None:
-        x, y, z = left[a.handle + a.offset], right[b.handle + b.offset], result[c.handle + c.offset]
+        key = a.handle + a.offset, b.handle + b.offset, c.handle + c.offset
+        x, y, z = views.get(key) or views.put(key, (view_host(a), view_host(b), view_host(c)))
         if plain and alpha == 1 and not beta:
             _quiet.copy().run(multiply, x, y, z)
         else:
@@ -122,17 +107,18 @@ def _suits_kernels(call: BlasCall) -> bool:
 
 
 def _builds_kernels() -> bool:
-    """Products must work without a C compiler, and use all cores without OpenMP."""
+    """Whether kernels can be built and use all cores. If not, NumPy takes every product."""
     compiler = toolchain.available()
     return compiler is not None and compiler.openmp
 
 
-def _dot(call: BlasCall, left: _Views, right: _Views, result: _Views) -> Callable[..., None]:
+def _dot(call: BlasCall, views: _Views) -> Callable[..., None]:
     dot: Callable[..., Any] = np.vdot if call.routine == "vdot" and call.dtype.kind == "c" else np.ndarray.dot
 
     def run(stream: int, x: hal.Array, y: hal.Array, out: hal.Array) -> None:
-        value = _quiet.copy().run(dot, left[x.handle + x.offset], right[y.handle + y.offset])
-        result[out.handle + out.offset][()] = value
+        key = x.handle + x.offset, y.handle + y.offset, out.handle + out.offset
+        left, right, result = views.get(key) or views.put(key, (view_host(x), view_host(y), view_host(out)))
+        result[()] = _quiet.copy().run(dot, left, right)
 
     return run
 
@@ -144,16 +130,10 @@ class HostBlas(Blas):
                 return None
             if call.dtype.itemsize == 2 and max(map(math.prod, call.shapes)) >= _LARGE_NARROW and _builds_kernels():
                 return _narrow_product
-            make = _product
-        elif call.routine in ("dot", "vdot") and call.strides[0][0] > 0 and call.strides[1][0] > 0:
-            large = (
-                call.shapes[0][0] >= _LARGE_DOT
-                and call.dtype.kind != "c"
-                and call.strides[0] == call.strides[1] == (1,)
-            )
-            if large and _builds_kernels():
+            return _product(call, BoundedCache(_VIEWS_KEPT))
+        if call.routine in ("dot", "vdot") and call.strides[0][0] > 0 and call.strides[1][0] > 0:
+            dense = call.strides[0] == call.strides[1] == (1,)
+            if dense and call.shapes[0][0] >= _LARGE_DOT and call.dtype.kind != "c" and _builds_kernels():
                 return None
-            make = _dot
-        else:
-            return None
-        return make(call, *(_Views(call.dtype, *layout) for layout in zip(call.shapes, call.strides, strict=True)))
+            return _dot(call, BoundedCache(_VIEWS_KEPT))
+        return None

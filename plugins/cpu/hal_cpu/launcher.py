@@ -1,4 +1,4 @@
-"""Runs kernels on the CPU: groups are dealt out to OpenMP's threads, with the GIL released."""
+"""Runs kernels on the CPU: OpenMP's threads share the groups, with the GIL released."""
 
 from __future__ import annotations
 

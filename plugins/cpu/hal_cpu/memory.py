@@ -19,14 +19,14 @@ _ALIGNMENT = 64
 _STAGGER, _STAGGERED_FROM = 17 * _ALIGNMENT, 1 << 20
 """Large blocks would all start at one offset in a page, and equal indices into them would compete in the caches."""
 
-_SHARED_FROM = 2 << 20
-"""The bytes from which `assign_host` has threads share a copy."""
+_THREADED_FROM = 2 << 20
+"""The size in bytes from which `assign_host` copies on several threads."""
 
 _CAST_BY_KERNEL = 1 << 18
 """The elements from which a kernel is worth building to cast float16. NumPy does that in software."""
 
 EXTENTS: dict[int, tuple[int, Kind, Segment | None]] = {}
-"""By address, the size and kind of every live allocation, and the segment of a shared one."""
+"""The size and kind of every live allocation, and the segment of a shared one, by address."""
 
 
 def _segment(size: int) -> Segment:
@@ -70,7 +70,7 @@ class HostMemory(Memory):
         ctypes.memmove(host_address(dst), src + offset, dst.size)
 
     def copy(self, dst: int, dst_offset: int, src: int, src_offset: int, size: int, stream: int) -> bool:
-        if size >= _SHARED_FROM and self.cores > 1:
+        if size >= _THREADED_FROM and self.cores > 1:
             return False
         ctypes.memmove(dst + dst_offset, src + src_offset, size)
         return True
@@ -83,7 +83,7 @@ class HostMemory(Memory):
         return True
 
     def fill(self, dst: hal.Array, value: Any, stream: int) -> bool:
-        if (target := view_host(dst)).nbytes < _SHARED_FROM:
+        if (target := view_host(dst)).nbytes < _THREADED_FROM:
             target.fill(value)
         else:
             assign_host(target, np.asarray(value), self.cores)

@@ -1,4 +1,4 @@
-"""Runs a user's own C kernel: a function of a stretch of items, which each thread calls with its share."""
+"""Runs a user's own C kernel: a function of a range of items, which each thread calls with its share."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Host memory that other processes can map.
 
-A segment is a nameless file, reached through its owner's /proc/PID/fd. So only the same user can open it, and the
+A segment is an anonymous file, reached through its owner's /proc/PID/fd. So only the same user can open it, and the
 kernel frees it with its last mapping, however the processes end.
 """
 
@@ -25,8 +25,10 @@ _descriptors: set[int] = set()
 
 
 class Segment(mmap.mmap):
-    """Anonymous shared memory, with a file mapped over it. Given the file itself, `mmap` would keep a second
-    descriptor, and the system would not refuse a size that it can never provide."""
+    """Anonymous shared memory, with a file mapped over it.
+
+    Given the file itself, `mmap` would keep a second descriptor, and accept a size that the system can never provide.
+    """
 
     descriptor: int | None = None
     name = ""
@@ -37,7 +39,7 @@ class Segment(mmap.mmap):
     def address(self) -> int:
         return ctypes.addressof(ctypes.c_char.from_buffer(self))
 
-    def _cover(self, descriptor: int) -> None:
+    def _map_file(self, descriptor: int) -> None:
         access = mmap.PROT_READ | mmap.PROT_WRITE
         if _mmap(self.address, len(self), access, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) == -1:
             raise hal.OutOfMemoryError(f"cannot map {len(self):,} shared bytes: {os.strerror(ctypes.get_errno())}")
@@ -55,10 +57,10 @@ class Segment(mmap.mmap):
                 "so share views of one large array, or raise `ulimit -n`"
             )
         else:
-            segment._back()
+            segment._attach_file()
         return segment
 
-    def _back(self) -> None:
+    def _attach_file(self) -> None:
         self.name = f"hal-core-{os.urandom(16).hex()}"
         self.finalizer = Finalizer(_close)
         try:
@@ -72,7 +74,7 @@ class Segment(mmap.mmap):
             self.finalizer.run()
             self.obstacle = f"it could be given no file ({error.strerror}), so check `ulimit -n` and `ulimit -f`"
         else:
-            self._cover(descriptor)
+            self._map_file(descriptor)
 
     def token(self) -> bytes:
         """What `open` needs in another process."""
@@ -89,7 +91,7 @@ class Segment(mmap.mmap):
             if name not in os.readlink(f"/proc/self/fd/{descriptor}") or os.fstat(descriptor).st_size != size:
                 raise hal.HalError(f"{path} is no longer the shared array that it was: share the array again")
             segment = cls(-1, size)
-            segment._cover(descriptor)
+            segment._map_file(descriptor)
         finally:
             os.close(descriptor)
         return segment

@@ -1,4 +1,4 @@
-"""Whose host memory an address is, and host memory shared between processes."""
+"""Finds the allocation around a host address, and shares host memory between processes."""
 
 from __future__ import annotations
 

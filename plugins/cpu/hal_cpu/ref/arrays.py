@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 import hal_core as hal
 from hal_core.plugin.codegen import Site
 from hal_cpu.ref import races
-from hal_cpu.ref.faults import Fault, Race, Suspicion, mention
+from hal_cpu.ref.faults import Fault, Race, UnwrittenRead, location
 from hal_cpu.ref.memory import Allocation, Region
 from hal_cpu.ref.numbers import is_python, stored
 from hal_cpu.ref.races import ATOMIC, READ, WRITE, History
@@ -44,7 +44,7 @@ class View:
     flat: NDArray[Any]
     skew: int
     written: bytearray
-    marks: bytes
+    all_written: bytes
     freed: bool
     history: History | None
     scheduler: Scheduler
@@ -129,26 +129,26 @@ class View:
         axes += zip(shape[axis:], self.steps[axis:], strict=True)
         return replace(self, start=start, shape=tuple(a[0] for a in axes), steps=tuple(a[1] for a in axes))
 
-    def _touch(self, at: int, key: Any, site: Site, way: int, reads: bool) -> None:
+    def _access(self, at: int, key: Any, site: Site, kind: int, reads: bool) -> None:
         """Check and record an access."""
-        size = len(self.marks)
+        size = len(self.all_written)
         byte = self.skew + at * size
         if self.freed:
             raise Fault(hal.KernelError, f"use after free: the memory of {self.name} was released before this ran")
-        if self.history and (other := self.history.note(byte, size, self.scheduler.item, site, way)):
-            item, _, place, how = other
+        if self.history and (other := self.history.record(byte, size, self.scheduler.item, site, kind)):
+            item, _, place, other_kind = other
             raise Race(
                 hal.KernelError,
-                f"data race on {self._spell(key)}: {self.scheduler.item} {races.VERBS[way]} it and "
-                f"{item} {races.VERBS[how]} it at {mention(place)}, "
+                f"data race on {self._format(key)}: {self.scheduler.item} {races.VERBS[kind]} it and "
+                f"{item} {races.VERBS[other_kind]} it at {location(place)}, "
                 + ("with no barrier between" if item.group is self.scheduler.item.group else "from another group"),
             )
         if reads and not self.written[byte]:
-            raise Suspicion(hal.KernelError, f"read of unwritten memory: nothing has written {self._spell(key)}")
-        if way != READ:
-            self.written[byte : byte + size] = self.marks
+            raise UnwrittenRead(hal.KernelError, f"read of unwritten memory: nothing has written {self._format(key)}")
+        if kind != READ:
+            self.written[byte : byte + size] = self.all_written
 
-    def _spell(self, key: Any) -> str:
+    def _format(self, key: Any) -> str:
         return f"{self.name}[{(', '.join(map(str, key)) or '()') if isinstance(key, tuple) else key}]"
 
     def _element(self, key: Any) -> int:
@@ -159,7 +159,7 @@ class View:
         at = self._select(key)
         if isinstance(at, View):
             return at
-        self._touch(at, key, site, READ, True)
+        self._access(at, key, site, READ, True)
         if waits := self.scheduler.waits:
             waits.read(self, at, site)
         return self.flat[at]
@@ -172,7 +172,7 @@ class View:
     def store(self, key: Any, site: Site, value: Any, casts: bool) -> None:
         at = self._element(key)
         value = self._converted(value, casts)
-        self._touch(at, key, site, WRITE, False)
+        self._access(at, key, site, WRITE, False)
         self.flat[at] = value
 
     def _converted(self, x: Any, casts: bool = False) -> Any:
@@ -187,7 +187,7 @@ class View:
         operands = tuple(map(self._converted, operands))
         if (waits := self.scheduler.waits) and not self.freed:
             waits.before_atomic(self, at, site, lambda old: combine(old, *operands))
-        self._touch(at, key, site, ATOMIC, reads)
+        self._access(at, key, site, ATOMIC, reads)
         if waits:
             waits.read(self, at, site)
         old = self.flat[at]

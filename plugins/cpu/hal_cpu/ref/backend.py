@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class RefBackend(Backend):
-    """It has no priority, so it is never chosen automatically. Its providers are imported on first use."""
+    """The backend of one `Simulation`, which is used only by name. Its providers are imported on first use."""
 
     name = "ref"
 
@@ -36,9 +36,9 @@ class RefBackend(Backend):
         return [simulation.info] * simulation.devices
 
     def streams(self, index: int) -> Streams:
-        from hal_cpu.ref.streams import LateStreams
+        from hal_cpu.ref.streams import LazyStreams
 
-        return LateStreams(self.simulation, index)
+        return LazyStreams(self.simulation, index)
 
     def on_reuse(self, handle: Handle, stream: Handle) -> None:
         handle.reissue(stream)
@@ -51,7 +51,7 @@ class RefBackend(Backend):
     def launcher(self, device: hal.Device) -> Launcher:
         from hal_cpu.ref.launcher import RefLauncher
 
-        return RefLauncher(self.simulation, device)
+        return RefLauncher(self.simulation, device.index)
 
     def rng(self, device: hal.Device) -> Rng:
         from hal_cpu.ref.rng import RefRng

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 import hal_core as hal
 from hal_core.plugin import Blas, BlasCall
 from hal_cpu.ref.memory import Region
-
-if TYPE_CHECKING:
-    from hal_core.testing import Simulation
-    from hal_cpu.ref.streams import Stream
+from hal_cpu.ref.streams import Simulated, Stream
 
 
 def _read(region: Region) -> NDArray[Any]:
@@ -72,15 +69,12 @@ _ROUTINES: dict[str, Callable[..., None]] = {
 }
 
 
-class RefBlas(Blas):
-    def __init__(self, simulation: Simulation, index: int) -> None:
-        self.simulation, self.index = simulation, index
-
+class RefBlas(Simulated, Blas):
     def prepare(self, call: BlasCall) -> Callable[..., None]:
         routine = np.errstate(all="ignore")(_ROUTINES[call.routine])
 
         def run(stream: Stream, *operands: Any) -> None:
-            self.simulation.attempt("launch", self.index)
+            self.attempt("launch")
             stream.submit(
                 functools.partial(routine, *[Region.of(x) if isinstance(x, hal.Array) else x for x in operands])
             )

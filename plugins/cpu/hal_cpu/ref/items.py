@@ -15,16 +15,16 @@ from greenlet import getcurrent, greenlet  # type: ignore[import-untyped, unused
 
 import hal_core as hal
 from hal_core.plugin.codegen import Program, Site
-from hal_cpu.ref.faults import Fault, Race, Suspicion, mention
+from hal_cpu.ref.faults import Fault, Race, UnwrittenRead, location
 
 if TYPE_CHECKING:
     from hal_cpu.ref.waits import Visit, Waits
 
-_PATIENCE = 256
+_TIME_SLICE = 256
 """An item lets the others run after this many atomics, since its group may be waiting for another in a loop."""
 
-_POLL = 32
-"""What an atomic that changes nothing counts as."""
+_POLL_COST = 32
+"""How much of the time slice an atomic that changes nothing uses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Meeting:
 
 @dataclass(slots=True, eq=False)
 class Group:
-    """`phase` counts the barriers that it has passed. `waiting` are at `meeting`, and `left` is the first to return."""
+    """A work-group, past `phase` barriers. The items in `waiting` are at `meeting`, and `left` returned first."""
 
     index: tuple[int, ...]
     number: int
@@ -50,7 +50,7 @@ class Group:
 
 @dataclass(slots=True, eq=False)
 class Item:
-    """`trips` counts the rounds of each loop that it is in and that holds a barrier.
+    """A work-item. `trips` counts its iterations of each enclosing loop that holds a barrier.
 
     `visits` are the polling loops that it is in. Since the last barrier, it has left those in `departed`, and it first
     changed memory at `active_since`.
@@ -62,7 +62,7 @@ class Item:
     number: int
     valid: bool
     grouped: bool
-    patience: int = _PATIENCE
+    time_slice: int = _TIME_SLICE
     trips: dict[object, int] = field(default_factory=dict)
     visits: list[Visit] = field(default_factory=list)
     departed: frozenset[object] = frozenset()
@@ -71,11 +71,11 @@ class Item:
     worker: Any = None
 
     def __str__(self) -> str:
-        where = f" (item {_spell(self.local)} of group {_spell(self.group.index)})" if self.grouped else ""
-        return f"work-item {_spell(self.position)}{where}"
+        where = f" (item {_format(self.local)} of group {_format(self.group.index)})" if self.grouped else ""
+        return f"work-item {_format(self.position)}{where}"
 
 
-def _spell(index: tuple[int, ...]) -> str:
+def _format(index: tuple[int, ...]) -> str:
     return str(index[0] if len(index) == 1 else index)
 
 
@@ -141,7 +141,7 @@ class Scheduler:
         self.__dict__.pop("item", None)
 
     def _schedule(self, work: Callable[[], None], workers: list[greenlet]) -> None:
-        """Apart from `run`, because Python 3.13 may skip the `finally` around a loop at Ctrl-C."""
+        """The main loop. It is not in `run`, since Python 3.13 may skip the `finally` around a loop at Ctrl-C."""
         groups = enumerate(_indices(self.counts))
         while not self._stopped:
             if self._ready:
@@ -195,7 +195,7 @@ class Scheduler:
     def _fail(self, error: Exception, item: Item) -> None:
         if not self._failure or isinstance(error, Race):
             self._failure = Failure(error, item)
-        self._stopped = not isinstance(error, Suspicion)
+        self._stopped = not isinstance(error, UnwrittenRead)
 
     def _leave(self, item: Item) -> None:
         group = item.group
@@ -213,7 +213,7 @@ class Scheduler:
         if group.meeting is None:
             group.meeting = meeting
         elif group.meeting is not meeting:
-            other = mention(group.meeting.site)
+            other = location(group.meeting.site)
             raise _divergence(f"{item} waits here, but {waiting[0]} waits at another, {other}", meeting)
         elif item.trips != waiting[0].trips:
             raise _divergence(f"{item} and {waiting[0]} get here in different rounds of a loop", meeting)
@@ -243,13 +243,13 @@ class Scheduler:
 
     def after_atomic(self, changed: bool) -> None:
         item = self.item
-        item.patience -= 1 if changed else _POLL
-        if item.patience <= 0 and not item.visits:
+        item.time_slice -= 1 if changed else _POLL_COST
+        if item.time_slice <= 0 and not item.visits:
             self.poll()
 
     def poll(self) -> None:
         """Let all other items run, and start another group."""
-        self.item.patience = _PATIENCE
+        self.item.time_slice = _TIME_SLICE
         self._polling.append(self.item)
         self._hub.switch()
 

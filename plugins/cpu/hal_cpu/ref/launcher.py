@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import hal_core as hal
 from hal_core.plugin import Executable, Launcher
 from hal_core.plugin.codegen import ArrayParam, Program, Site
 from hal_cpu.ref.arrays import View
@@ -15,19 +14,13 @@ from hal_cpu.ref.instrument import LOCATE, instrument
 from hal_cpu.ref.items import Failure, Scheduler
 from hal_cpu.ref.memory import Allocation, Region
 from hal_cpu.ref.races import History
-
-if TYPE_CHECKING:
-    from hal_core.testing import Simulation
-    from hal_cpu.ref.streams import Stream
+from hal_cpu.ref.streams import Simulated, Stream
 
 
-class RefLauncher(Launcher):
-    def __init__(self, simulation: Simulation, device: hal.Device) -> None:
-        self.simulation, self.device = simulation, device
-
+class RefLauncher(Simulated, Launcher):
     def load(self, program: Program) -> Executable:
-        self.simulation.attempt("load", self.device.index)
-        return RefExecutable(self.simulation, self.device, program)
+        self.attempt("load")
+        return RefExecutable(self, program)
 
     def check(self, stream: Stream) -> None:
         fault, stream.fault = stream.fault, None
@@ -36,41 +29,41 @@ class RefLauncher(Launcher):
 
 
 class RefExecutable(Executable):
-    def __init__(self, simulation: Simulation, device: hal.Device, program: Program) -> None:
-        self.simulation, self.device, self.program = simulation, device, program
-        self.scheduler = Scheduler(program, simulation.races)
+    def __init__(self, launcher: RefLauncher, program: Program) -> None:
+        self.launcher, self.program = launcher, program
+        self.scheduler = Scheduler(program, launcher.simulation.races)
         self.function = instrument(program, self.scheduler)
 
     def configure(self, ndrange: tuple[int, ...]) -> Callable[..., None]:
         def launch(stream: Stream, *arguments: Any) -> None:
-            self.simulation.attempt("launch", self.device.index)
-            leaves = [
+            self.launcher.attempt("launch")
+            queued = [
                 Region.of(x) if isinstance(param, ArrayParam) else param.kind(x)
                 for param, x in zip(self.program.params, arguments, strict=True)
             ]
-            stream.submit(lambda: self._run(ndrange, leaves), kernel=True)
+            stream.submit(lambda: self._run(ndrange, queued), kernel=True)
 
         return launch
 
-    def _run(self, ndrange: tuple[int, ...], leaves: Sequence[Any]) -> None:
-        code, values = self.function.__code__, self.program.arguments(self._open(leaves))
+    def _run(self, ndrange: tuple[int, ...], arguments: Sequence[Any]) -> None:
+        code, values = self.function.__code__, self.program.arguments(self._open(arguments))
         count = code.co_argcount
         keywords = dict(zip(code.co_varnames[count:], values[count:], strict=False))
         if failure := self.scheduler.run(ndrange, self.function, values[:count], keywords):
             raise self._explain(failure)
 
-    def _open(self, leaves: Sequence[Any]) -> list[Any]:
-        """The leaves as the kernel sees them. Arrays of one allocation have one history, if any of them is written."""
+    def _open(self, arguments: Sequence[Any]) -> list[Any]:
+        """The arguments as the kernel sees them. Arrays of one allocation share a history, if any is written."""
         arrays = {k: param for k, param in enumerate(self.program.params) if isinstance(param, ArrayParam)}
         histories: dict[Allocation, History] = {}
-        if self.simulation.races:
-            histories = {leaves[k].allocation: History() for k, param in arrays.items() if param.written}
-        values = list(leaves)
+        if self.scheduler.races:
+            histories = {arguments[k].allocation: History() for k, param in arrays.items() if param.written}
+        values = list(arguments)
         for k, param in arrays.items():
-            history = histories.get(leaves[k].allocation)
+            history = histories.get(arguments[k].allocation)
             if history:
-                history.admit(leaves[k])
-            values[k] = View.of(leaves[k], param.name, history, self.scheduler)
+                history.admit(arguments[k])
+            values[k] = View.of(arguments[k], param.name, history, self.scheduler)
         return values
 
     def _explain(self, failure: Failure) -> Exception:
@@ -87,7 +80,5 @@ class RefExecutable(Executable):
         else:
             return error
         assert site
-        result = Site(site.file, site.line, site.source, error=kind).exception(
-            self.program.name, str(self.device), message
-        )
-        return kind(f"{result}\n  in {item}")
+        place = Site(site.file, site.line, site.source, error=kind)
+        return kind(f"{place.exception(self.program.name, self.launcher.name, message)}\n  in {item}")

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
 from hal_core.plugin import ForkSafeLock, Kind, Memory, after_fork, assign_host
+from hal_cpu.ref.streams import Simulated, Stream
 from hal_cpu.segments import Segment
-
-if TYPE_CHECKING:
-    from hal_core.testing import Simulation
-    from hal_cpu.ref.streams import Stream
 
 POISON = 0xFF
 """Every byte of unwritten memory: NaN in each float type, and -1 or the greatest value in each integer type."""
@@ -23,15 +20,15 @@ POISON = 0xFF
 class Allocation:
     """The handle of some memory. `written` has a flag for each byte of `data`.
 
-    The pool lends it to one array after another. `issued` counts those on the host, and `tenant` on the device.
-    Memory of kind "shared" keeps both in a `segment` of twice its size.
+    The pool gives it to one array after another. `issued` counts those as the host sees them, and `generation` as far
+    as the streams have run. Memory of kind "shared" keeps `data` and `written` in a `segment` of twice its size.
     """
 
     def __init__(self, size: int, segment: Segment | None = None) -> None:
         self.size, self.segment = size, segment
         self.data = np.frombuffer(segment, np.uint8, size) if segment else np.full(size, POISON, np.uint8)
         self.written: Any = memoryview(segment)[size:] if segment else bytearray(size)
-        self.issued = self.tenant = 0
+        self.issued = self.generation = 0
         self.freed = False
         if segment:
             after_fork(self._unshare)
@@ -46,18 +43,18 @@ class Allocation:
         self.freed, self.data, self.written, self.segment = True, np.empty(0, np.uint8), bytearray(), None
 
     def reissue(self, stream: Stream) -> None:
-        """Make the memory as new, in stream order."""
-        self.issued = tenant = self.issued + 1
+        """Poison the memory for its next array, in stream order."""
+        self.issued = generation = self.issued + 1
 
         def poison() -> None:
-            self.tenant = max(self.tenant, tenant)
+            self.generation = max(self.generation, generation)
             self.data.fill(POISON)
             np.frombuffer(self.written, np.uint8).fill(0)
 
         stream.submit(poison)
 
     def _unshare(self) -> None:
-        """A forked child inherits the work that its parent has queued, which must not run twice on the same memory."""
+        """Give a forked child its own copy. It inherits the queued work, which must not run twice on one memory."""
         if self.segment:
             self.data, self.written, self.segment = self.data.copy(), bytearray(self.written), None
 
@@ -67,7 +64,7 @@ class Region:
     """What queued work knows of an array. As on a GPU, it does not keep the array alive."""
 
     allocation: Allocation
-    tenant: int
+    generation: int
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -85,7 +82,7 @@ class Region:
 
     @property
     def freed(self) -> bool:
-        return self.allocation.freed or self.allocation.tenant > self.tenant
+        return self.allocation.freed or self.allocation.generation > self.generation
 
     def open(self) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """The elements, and their flags, which have one more axis for the bytes of each."""
@@ -103,22 +100,22 @@ class Region:
         written[...] = flags
 
     def copy(self, source: Region) -> None:
-        """Copying unwritten memory is no fault, but the copy is unwritten too."""
+        """Copy the values and their flags. A copy of unwritten memory is no fault, but is unwritten too."""
         values, flags = source.open()
         self.write(values, flags if source.dtype == self.dtype else flags[..., :1])
 
 
-class RefMemory(Memory):
-    def __init__(self, simulation: Simulation, index: int) -> None:
-        self.simulation, self.index = simulation, index
+class RefMemory(Simulated, Memory):
+    def __init__(self, simulation: hal.testing.Simulation, index: int) -> None:
+        super().__init__(simulation, index)
         self.used = 0
         self.lock = ForkSafeLock()
 
     def allocate(self, size: int, kind: Kind) -> Allocation:
-        self.simulation.attempt("allocate", self.index)
+        self.attempt("allocate")
         with self.lock:
             if self.used + size > self.simulation.info.memory:
-                raise hal.OutOfMemoryError(f"ref:{self.index} has no room for {size:,} bytes")
+                raise hal.OutOfMemoryError(f"{self.name} has no room for {size:,} bytes")
             try:
                 allocation = Allocation.shared(size) if kind == "shared" else Allocation(size)
             except (MemoryError, OSError, OverflowError):
@@ -127,10 +124,10 @@ class RefMemory(Memory):
         return allocation
 
     def free(self, handle: Allocation, kind: Kind) -> None:
-        self.simulation.attempt("free", self.index)
+        self.attempt("free")
         with self.lock:
             if handle.freed:
-                raise hal.BackendError("free", 1, "the memory has already been freed", f"ref:{self.index}")
+                raise hal.BackendError("free", 1, "the memory has already been freed", self.name)
             handle.release()
             self.used -= handle.size
 
@@ -138,12 +135,12 @@ class RefMemory(Memory):
         return handle.data
 
     def upload(self, dst: Allocation, offset: int, src: NDArray[np.uint8], stream: Stream) -> None:
-        self.simulation.attempt("upload", self.index)
+        self.attempt("upload")
         target, values = Region.of_bytes(dst, offset, src.size), src.copy()
         stream.submit(lambda: target.write(values), held=src.size)
 
     def download(self, dst: NDArray[np.uint8], src: Allocation, offset: int, stream: Stream) -> None:
-        self.simulation.attempt("download", self.index)
+        self.attempt("download")
         source = Region.of_bytes(src, offset, dst.size)
         stream.streams.finish(stream.submit(lambda: np.copyto(dst, source.open()[0])))
 
@@ -156,12 +153,12 @@ class RefMemory(Memory):
         return self._copy(Region.of(dst), Region.of(src), stream)
 
     def _copy(self, target: Region, source: Region, stream: Stream) -> bool:
-        self.simulation.attempt("copy", self.index)
+        self.attempt("copy")
         stream.submit(lambda: target.copy(source))
         return True
 
     def fill(self, dst: hal.Array, value: Any, stream: Stream) -> bool:
-        self.simulation.attempt("fill", self.index)
+        self.attempt("fill")
         target = Region.of(dst)
         stream.submit(lambda: target.write(np.array(value)))
         return True

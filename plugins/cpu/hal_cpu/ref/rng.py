@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,7 @@ from numpy.typing import NDArray
 import hal_core as hal
 from hal_core.plugin import Rng
 from hal_cpu.ref.memory import Region
-
-if TYPE_CHECKING:
-    from hal_core.testing import Simulation
-    from hal_cpu.ref.streams import Stream
+from hal_cpu.ref.streams import Simulated, Stream
 
 Values = NDArray[Any]
 Units = Callable[[int], Values]
@@ -91,14 +88,11 @@ def _values(distribution: str, parameters: tuple[int, ...], dtype: Any, key: int
     return _normal(attempt(0)) if distribution == "normal" else attempt(0)
 
 
-class RefRng(Rng):
-    def __init__(self, simulation: Simulation, index: int) -> None:
-        self.simulation, self.index = simulation, index
-
+class RefRng(Simulated, Rng):
     def fill(
         self, out: hal.Array, distribution: str, parameters: tuple[int, ...], key: int, counter: int, stream: Stream
     ) -> None:
-        self.simulation.attempt("draw", self.index)
+        self.attempt("draw")
         target, each = Region.of(out), 2 if out.itemsize == 8 else 4
 
         def draw() -> None:

@@ -21,18 +21,18 @@ if TYPE_CHECKING:
     from hal_core.testing import Simulation
 
 _BACKLOG = 1024
-"""The most steps that a stream holds back."""
+"""The most steps that a stream queues before it runs them."""
 
 _HELD_BYTES = 64 << 20
-"""The most host data that a stream holds back."""
+"""The same for the bytes of host data that its steps keep alive."""
 
 _POLLS = 8
 """How often an event is polled in vain before each poll makes progress."""
 
-_URGENCY = {"low": 0, "normal": 1, "high": 2}
+_PRIORITIES = {"low": 0, "normal": 1, "high": 2}
 _serials = itertools.count()
 
-_engine = ForkSafeLock()
+_execution_lock = ForkSafeLock()
 """Held while work runs: one step runs at a time in the process. Queueing takes no lock, as finalisers do it."""
 
 
@@ -58,15 +58,15 @@ class Step:
 
     @property
     def rank(self) -> tuple[int, int]:
-        return self.stream.urgency, self.serial
+        return self.stream.priority, self.serial
 
 
 class Stream:
     """The handle of a stream. `fault` is the first that has not been reported."""
 
-    def __init__(self, streams: LateStreams, priority: Priority) -> None:
+    def __init__(self, streams: LazyStreams, priority: Priority) -> None:
         self.streams = streams
-        self.urgency = _URGENCY[priority]
+        self.priority = _PRIORITIES[priority]
         self.steps: deque[Step] = deque()
         self.held = 0
         self.fault: Exception | None = None
@@ -75,12 +75,12 @@ class Stream:
         """Queue `work`, which keeps `held` bytes of host data alive."""
         step = self.append(Step(self, work, held=held, kernel=kernel))
         if len(self.steps) > _BACKLOG or self.held > _HELD_BYTES:
-            self.streams.reach(step)
+            self.streams.run_until(step)
         return step
 
     def append(self, step: Step) -> Step:
         if self not in self.streams.open:
-            raise hal.BackendError("submit", 1, "the stream has been destroyed", f"ref:{self.streams.index}")
+            raise hal.BackendError("submit", 1, "the stream has been destroyed", self.streams.name)
         self.held += step.held
         self.steps.append(step)
         return step
@@ -101,25 +101,36 @@ class Stream:
             self.held -= step.held
             self.steps.popleft()
 
-    run_whole = uninterrupted(run_next)
+    run_next_uninterrupted = uninterrupted(run_next)
 
 
-class LateStreams(Streams):
+class Simulated:
+    """A provider of one simulated device."""
+
     def __init__(self, simulation: Simulation, index: int) -> None:
-        self.simulation, self.index = simulation, index
+        self.simulation, self.index, self.name = simulation, index, f"ref:{index}"
+
+    def attempt(self, operation: str) -> None:
+        """Count a call, and raise the error that a test has injected for it."""
+        self.simulation.attempt(operation, self.index)
+
+
+class LazyStreams(Simulated, Streams):
+    def __init__(self, simulation: Simulation, index: int) -> None:
+        super().__init__(simulation, index)
         self.open: set[Stream] = set()
         self.running: tuple[Step, int] | None = None
         """The step that is running, and its thread."""
         after_fork(self._forked)
 
     def create(self, priority: Priority, default: bool) -> Stream:
-        self.simulation.attempt("create_stream", self.index)
+        self.attempt("create_stream")
         stream = Stream(self, priority)
         self.open.add(stream)
         return stream
 
     def destroy(self, stream: Stream) -> None:
-        self.simulation.attempt("destroy_stream", self.index)
+        self.attempt("destroy_stream")
         self.open.remove(stream)
 
     def synchronize(self, stream: Stream) -> None:
@@ -129,15 +140,15 @@ class LateStreams(Streams):
         return stream.append(Step(stream)) if stream.steps else Step(stream, finished=time.perf_counter())
 
     def wait(self, stream: Stream, event: Step) -> None:
-        self.simulation.attempt("wait", self.index)
+        self.attempt("wait")
         if event.finished is None:
             stream.append(Step(stream, after=event))
 
     def done(self, event: Step, block: bool) -> bool:
         event.polls += 1
         if block:
-            self.simulation.attempt("synchronize", self.index)
-            self.reach(event)
+            self.attempt("synchronize")
+            self.run_until(event)
         elif event.polls > _POLLS:
             self._advance(event)
         return event.finished is not None
@@ -149,12 +160,12 @@ class LateStreams(Streams):
     def finish(self, goal: Step) -> None:
         """Run work that the host waits for. If the wait is given up, it must not write to the host's memory later."""
         try:
-            self.reach(goal)
+            self.run_until(goal)
         finally:
             goal.work = None
 
-    def reach(self, goal: Step) -> None:
-        """Run until `goal` has."""
+    def run_until(self, goal: Step) -> None:
+        """Run steps until `goal` has finished."""
         while goal.finished is None:
             self._advance(goal)
 
@@ -167,15 +178,16 @@ class LateStreams(Streams):
         return max([needed, *(step for step in heads if not step.blocker)], key=lambda step: step.rank)
 
     def _advance(self, goal: Step) -> None:
-        with unforked(), _engine:
+        with unforked(), _execution_lock:
             if goal.finished is not None:
                 return
             if self.running:
-                raise hal.HalError(f"cannot wait for ref:{self.index} from inside one of its kernels")
+                raise hal.HalError(f"cannot wait for {self.name} from inside one of its kernels")
             chosen = self._next(goal)
+            run = Stream.run_next_uninterrupted if chosen.work and not chosen.kernel else Stream.run_next
             self.running = chosen, threading.get_ident()
             try:
-                (Stream.run_whole if chosen.work and not chosen.kernel else Stream.run_next)(chosen.stream)
+                run(chosen.stream)
             finally:
                 self.running = None
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import hal_core as hal
 from hal_core.plugin.codegen import Site
 from hal_cpu.ref.arrays import View
-from hal_cpu.ref.faults import Fault, mention
+from hal_cpu.ref.faults import Fault, location
 from hal_cpu.ref.polling import PollingLoop, distances
 
 if TYPE_CHECKING:
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 Cell: TypeAlias = tuple[int, int]
 """An allocation's identity, and a byte of it."""
 
-_PATIENCE = 64
+_TIME_SLICE = 64
 """An item that is not stuck lets the others run after this many iterations, in case it waits all the same."""
 
 
 @dataclass(eq=False)
 class Visit:
-    """One item's stay in a polling loop."""
+    """One item's pass through a polling loop, from entry to exit."""
 
     waits: Waits
     loop: PollingLoop
@@ -51,7 +51,7 @@ class Visit:
     stuck: bool = False
     open_ended: bool = False
     """Whether it reads memory that another process may write."""
-    culprits: dict[Cell, tuple[Item, Site]] = field(default_factory=dict)
+    wakers: dict[Cell, tuple[Item, Site]] = field(default_factory=dict)
     """The items of its group that have changed those cells since."""
 
     def __enter__(self) -> None:
@@ -74,16 +74,16 @@ def _cell(view: View, at: int) -> Cell:
 
 
 def _keeps_pace(item: Item, waiter: Visit) -> bool:
-    """Whether `item` gets on though the other waits.
+    """Whether `item` would make progress on real hardware while the other waits.
 
-    In a wave it does if both are in the same stay in the loop. A thread would have finished it, if it began first.
+    In a wave it does if both are in the same pass through the loop. A thread would have finished it, if it began first.
     """
     together = waiter.loop not in item.departed and any(visit.loop is waiter.loop for visit in item.visits)
     return together and item.active_since < waiter.since
 
 
 class Waits:
-    """The watch over a program that has polling loops.
+    """Detects deadlocks in a program that has polling loops.
 
     Of the items that are held, the one nearest to such a loop goes on first, so that it polls before the others write.
     """
@@ -110,10 +110,10 @@ class Waits:
         stuck = ended == visit.previous and start == visit.start and not self._disturbed(visit)
         if stuck:
             self._poll(visit, {cell for cell, _ in visit.reads})
-            visit.since, visit.stuck, visit.culprits = next(self.clock), True, {}
+            visit.since, visit.stuck, visit.wakers = next(self.clock), True, {}
         visit.previous, visit.start, visit.reads, visit.changed = ended, start, [], set()
         visit.iterations += 1
-        if stuck or not visit.iterations % _PATIENCE:
+        if stuck or not visit.iterations % _TIME_SLICE:
             self.scheduler.poll()
             visit.stuck = False
         visit.began = next(self.clock)
@@ -133,8 +133,8 @@ class Waits:
     def leave(self, visit: Visit) -> None:
         self._poll(visit, set())
         visit.item.departed |= {visit.loop}
-        for other, site in visit.culprits.values():
-            raise _deadlock(visit, f"{other} of the same group ends the wait at {mention(site)}")
+        for other, site in visit.wakers.values():
+            raise _deadlock(visit, f"{other} of the same group ends the wait at {location(site)}")
         self.scheduler.hold(math.inf)  # In a wave, it would stay here until the others have left too.
 
     def read(self, view: View, at: int, site: Site) -> None:
@@ -162,17 +162,17 @@ class Waits:
         for waiter in [each for each in self.pollers.get(cell, ()) if each.item is not item]:
             waiter.stuck = False
             if waiter.item.group is not item.group or _keeps_pace(item, waiter):
-                waiter.culprits.clear()
+                waiter.wakers.clear()
                 self._poll(waiter, set())
             elif gives_back:
-                waiter.culprits.pop(cell, None)
+                waiter.wakers.pop(cell, None)
             else:
-                waiter.culprits.setdefault(cell, (item, site))
+                waiter.wakers.setdefault(cell, (item, site))
         if item.visits:
             item.visits[-1].changed.add(cell)
 
     def standstill(self, items: list[Item]) -> Fault | None:
-        """The fault of the only items that could still run, if all are stuck."""
+        """A deadlock's fault, if `items` are all stuck. No others can still run."""
         if not all(item.visits and item.visits[-1].stuck and not item.visits[-1].open_ended for item in items):
             return None
         mates = items[0].group.waiting
