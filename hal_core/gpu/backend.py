@@ -1,4 +1,4 @@
-"""A whole backend from a driver and a toolchain."""
+"""`GpuBackend`, which makes all of a backend's providers from a driver and a toolchain."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from hal_core.errors import DeviceUnavailableError
 from hal_core.gpu.blas_table import BlasLibrary
 from hal_core.gpu.driver import Driver, Toolchain
-from hal_core.gpu.fabric import Fabric, UnknownFabric
 from hal_core.gpu.providers import Context, GpuMemory, GpuStreams
+from hal_core.gpu.topology import Fabric, UnknownTopology
 from hal_core.plugin.hooks import hookimpl
 from hal_core.plugin.providers import Backend, Blas, Compiled, DeviceInfo, Launcher, Memory, Streams
 from hal_core.plugin.transport import Transport
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hal_core.compiler.program import Program
     from hal_core.runtime.device import Device
 
-_opening_fabric = threading.RLock()
+_fabric_lock = threading.RLock()
 
 
 class GpuBackend(Backend):
@@ -46,7 +46,7 @@ class GpuBackend(Backend):
 
     def open_fabric(self) -> Fabric:
         """Start whatever describes the machine, or raise `DeviceUnavailableError` likewise. The driver has started."""
-        return UnknownFabric()
+        return UnknownTopology()
 
     @functools.cached_property
     def _fabric(self) -> Fabric:
@@ -54,7 +54,7 @@ class GpuBackend(Backend):
 
     def fabric(self) -> Fabric:
         """What `open_fabric` gave. It succeeds at most once, however many threads ask."""
-        with unforked(), _opening_fabric:
+        with unforked(), _fabric_lock:
             return self._fabric
 
     @functools.cached_property

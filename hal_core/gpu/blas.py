@@ -40,7 +40,7 @@ class _Handle:
 
 @functools.cache
 def _maker(parameters: tuple[str, ...], positions: tuple[tuple[str, int], ...], pairs: bool) -> Any:
-    """Writes the call of one signature, so that each run only adds up addresses."""
+    """Generates the call for one signature, so that each run only adds up addresses."""
     scalars, arrays = [name for name in ("alpha", "beta") if name in parameters], dict(positions)
 
     def argument(name: str) -> str:
@@ -67,7 +67,7 @@ def _fits(call: BlasCall, columns: ColumnMajor) -> bool:
 
 
 class VendorBlas(Blas):
-    """It declines what the library cannot take, such as a vector past 2^31 elements."""
+    """Calls the library, and declines what that cannot take, such as a vector past 2^31 elements."""
 
     def __init__(self, context: Context, api: BlasLibrary) -> None:
         self.context, self.api, self.names = context, api, api.names

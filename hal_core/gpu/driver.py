@@ -22,15 +22,10 @@ Dim3: TypeAlias = tuple[int, int, int]
 class Toolchain(Protocol):
     """A run-time compiler. It needs no device."""
 
-    @property
-    @abstractmethod
-    def dialect(self) -> Dialect:
-        """How to write source for it."""
-
-    @property
-    @abstractmethod
-    def identity(self) -> str:
-        """Text that differs between any two builds of the compiler. It keys the disk cache."""
+    dialect: Dialect
+    """How to write source for it."""
+    identity: str
+    """Text that differs between any two builds of the compiler. It keys the disk cache."""
 
     @abstractmethod
     def options(self, architecture: str, math: str) -> Sequence[str]:

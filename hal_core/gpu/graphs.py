@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from hal_core.gpu.providers import Context
 from hal_core.system.interrupts import Finalizer
 
-_busy = threading.Lock()
+_capture_lock = threading.Lock()
 """Held to capture and to destroy. Destroying a graph may wait for the device, and that spoils every open capture."""
 
 _dropped: list[tuple[int, Context, int]] = []
@@ -18,22 +18,22 @@ _dropped: list[tuple[int, Context, int]] = []
 
 
 def _destroy_dropped() -> None:
-    """Never waits for the lock, since a finaliser can run inside a capture. Whoever holds it calls this afterwards."""
-    while _dropped and _busy.acquire(blocking=False):
+    """Destroy the dropped graphs, or leave that to whoever holds the lock: a finaliser can run inside a capture."""
+    while _dropped and _capture_lock.acquire(blocking=False):
         try:
             if _dropped:
                 pid, context, graph = _dropped.pop()
                 if pid == os.getpid():
                     context.call(context.driver.destroy_graph, graph)
         finally:
-            _busy.release()
+            _capture_lock.release()
 
 
 @contextlib.contextmanager
 def no_other_capture() -> Iterator[None]:
-    """For a capture, and for a call that may wait for the whole device."""
+    """Keep other captures out, during a capture or a call that may wait for the whole device."""
     try:
-        with _busy:
+        with _capture_lock:
             yield
     finally:
         _destroy_dropped()

@@ -15,7 +15,7 @@ from hal_core.compiler.render.gpu import ENTRY
 from hal_core.compiler.simt import lower
 from hal_core.errors import CompileError
 from hal_core.gpu.driver import Toolchain
-from hal_core.gpu.faults import FaultBuffer, FaultBuffers
+from hal_core.gpu.faults import FaultBuffers
 from hal_core.gpu.graphs import NativeGraph
 from hal_core.gpu.grids import grids as grids_of
 from hal_core.gpu.native import NativeExecutable
@@ -27,7 +27,7 @@ _PARAMS_LIMIT = 4096
 
 # With one device, no other can be current, so the launch goes first and the context is set only if it is refused.
 _LAUNCH = """
-def make(plans, plan, again):
+def make(plans, plan, launch_in_context):
     def launch(stream, {arguments}):
         try:
             calls = (idle := plans[stream]).pop()
@@ -36,7 +36,7 @@ def make(plans, plan, again):
         for head, params, call in calls:
             {packed_into}
             if several or call():
-                again(call)
+                launch_in_context(call)
         idle.append(calls)
     return launch
 """
@@ -87,11 +87,8 @@ class GpuLauncher(Launcher):
                 f"kernel {program.name} and its group operations need {needed} bytes of shared memory, "
                 f"and max_shared_memory of {self.context.name} is {self.info.max_shared_memory}"
             )
-        function = self._function(
-            (source.text, program.math),
-            ENTRY,
-            lambda: _binary(program, source, toolchain, self.info.architecture),
-        )
+        key, architecture = (source.text, program.math), self.info.architecture
+        function = self._function(key, ENTRY, lambda: _binary(program, source, toolchain, architecture))
         return _GpuExecutable(self, program, source, function, self.fault_buffers.number(program.name, source.sites))
 
     def load_native(self, code: NativeCode) -> Executable:
@@ -118,7 +115,7 @@ class GpuLauncher(Launcher):
         return self.fault_buffers.printing(graph) if prints else graph
 
     def _function(self, key: tuple[str | bytes, str], name: str, build: Callable[[], bytes]) -> int:
-        """A kernel of a module that stays loaded."""
+        """The handle of a kernel, built and loaded once. Its module stays loaded."""
         if key not in self.functions:
             binary = build()
 
@@ -138,16 +135,14 @@ class GpuLauncher(Launcher):
             self.driver.unload_module(module)
             raise
 
-    def fault_buffer(self, stream: int, prints: bool) -> FaultBuffer:
-        return self.context.with_room(lambda: self.fault_buffers.open(stream, prints), "launch a kernel")
-
     def check(self, stream: int) -> None:
         self.fault_buffers.check(stream)
 
     def forget(self, stream: int) -> None:
         self.fault_buffers.close(stream)
 
-    def again(self, call: Callable[[], int]) -> None:
+    def launch_in_context(self, call: Callable[[], int]) -> None:
+        """Make a prepared native launch with this device current, and check its status."""
         self.context.call(lambda: self.driver.check_launch(call()))
 
 
@@ -176,18 +171,19 @@ class _GpuExecutable(Executable):
             best = launcher.context.call(launcher.driver.best_block_size, function, limit)
             self.threads = 1 << max(best, 1).bit_length() - 1
 
-    def _planner(self, ndrange: tuple[int, ...], box: FaultBuffer) -> Callable[[int], _Calls]:
-        """Load what the range needs, and return what makes its calls on a stream. That loads and allocates nothing."""
-        driver = self.launcher.driver
+    def _planner(self, ndrange: tuple[int, ...], stream: int) -> Callable[[int], _Calls]:
+        """Load and allocate what launches on `stream` need. The result makes their calls, and is safe in a capture."""
+        driver, buffer = self.launcher.driver, self.launcher.fault_buffers.open(stream, self.prints)
         grids = list(grids_of(self.program, self.source, ndrange, self.threads, driver))
         function = self.function if len(grids) == 1 else self.function_for_pieces
+        addresses = {"report": buffer.report, "flag": buffer.flag, "log": buffer.log}
 
-        def calls_on(stream: int) -> _Calls:
+        def calls_on(target: int) -> _Calls:
             calls: _Calls = []
             for words, grid, block in grids:
-                head = packing.header(ndrange, words, kernel=self.number, report=box.report, flag=box.flag, log=box.log)
+                head = packing.header(ndrange, words, kernel=self.number, **addresses)
                 params = bytearray(self.size)
-                calls.append((head, params, driver.launcher(function, grid, block, stream, params)))
+                calls.append((head, params, driver.launcher(function, grid, block, target, params)))
             return calls
 
         return calls_on
@@ -196,12 +192,11 @@ class _GpuExecutable(Executable):
         plans = _Plans()
 
         def plan(stream: int) -> tuple[list[_Calls], _Calls]:
-            box = self.launcher.fault_buffer(stream, self.prints)
-            box.holders.add(plans)
-            calls = self._planner(ndrange, box)(stream)
+            self.launcher.fault_buffers.open(stream, self.prints).holders.add(plans)
+            calls = self._planner(ndrange, stream)(stream)
             return plans.setdefault(stream, []), calls
 
-        launch: Callable[..., None] = self.make(plans, plan, self.launcher.again)
+        launch: Callable[..., None] = self.make(plans, plan, self.launcher.launch_in_context)
         if not self.prints:
             return launch
         locked = self.launcher.fault_buffers.printing(launch)
@@ -217,12 +212,12 @@ class _GpuExecutable(Executable):
     def _packed(self, calls: _Calls, arguments: Sequence[Any]) -> Callable[[], None]:
         for head, params, _ in calls:
             params[:] = self.pack(head, *arguments)
-        several, again = not self.launcher.context.alone, self.launcher.again
+        several, launch_in_context = not self.launcher.context.alone, self.launcher.launch_in_context
 
         def launch() -> None:
             for _, _, call in calls:
                 if several or call():
-                    again(call)
+                    launch_in_context(call)
 
         return launch
 
@@ -236,11 +231,10 @@ class _GpuExecutable(Executable):
         return pack
 
     def bind(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[], None]:
-        calls_on = self._planner(ndrange, self.launcher.fault_buffer(stream, self.prints))
-        launch = self._packed(calls_on(stream), arguments)
+        launch = self._packed(self._planner(ndrange, stream)(stream), arguments)
         return self.launcher.fault_buffers.printing(launch) if self.prints else launch
 
     def for_graph(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[int], None]:
         """A launch on whatever stream is being captured, which reports to the stream that will replay it."""
-        calls_on = self._planner(ndrange, self.launcher.fault_buffer(stream, self.prints))  # Before the capture begins.
+        calls_on = self._planner(ndrange, stream)  # Before the capture begins.
         return lambda captured: self._packed(calls_on(captured), arguments)()

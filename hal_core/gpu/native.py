@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hal_core.compiler.simt.lower import xyz
 from hal_core.gpu.providers import Context
 from hal_core.plugin.providers import Executable, NativeCode
 
@@ -22,15 +23,9 @@ class NativeExecutable(Executable):
         if len(ndrange) > 3:
             raise ValueError(f"the native kernel {name} has a grid of at most 3 axes, and ndrange is {ndrange}")
         group = self.code.group or _BLOCKS[len(ndrange)]
-        x, y, z = (*group[::-1], 1, 1)[:3]
-        across, down, deep = (
-            -(-extent // size) for extent, size in zip((*ndrange[::-1], 1, 1), (x, y, z), strict=False)
-        )
-        grid, block = (across, down, deep), (x, y, z)
-        if any(
-            n > most or n * size > driver.max_threads
-            for n, size, most in zip(grid, block, driver.max_grid, strict=True)
-        ):
+        grid, block = xyz([-(-extent // size) for extent, size in zip(ndrange, group, strict=True)]), xyz(group)
+        limits = zip(grid, block, driver.max_grid, strict=True)
+        if any(n > most or n * size > driver.max_threads for n, size, most in limits):
             raise ValueError(f"ndrange {ndrange} of {name} needs a grid of {grid}, past the limit of {driver.max_grid}")
         types = [np.uint64 if dtype is None else dtype.type for dtype in self.code.parameters]
 

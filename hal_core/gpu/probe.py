@@ -1,4 +1,4 @@
-"""What a GPU backend can say about a machine without starting its runtime."""
+"""Looks for a vendor's GPUs and libraries without starting its runtime."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ class Context:
             raise BackendError(error.call, error.code, error.text, self.name) from None
 
     def with_room(self, make: Callable[[], T], purpose: str) -> T:
-        """Make something that takes device memory, though the pool may be sitting on all of it."""
+        """Call `make`, which takes device memory. If there is none, empty the pool and try again."""
         try:
             return make()
         except OutOfMemoryError:

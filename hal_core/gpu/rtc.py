@@ -1,4 +1,4 @@
-"""The calls of a run-time compiler with the usual create, compile, log, fetch and destroy functions."""
+"""Drives a run-time compiler that has the usual create, compile, log, fetch and destroy functions."""
 
 from __future__ import annotations
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hal_core.errors import BackendError, OutOfMemoryError
 from hal_core.gpu.binding import Binding
-from hal_core.gpu.driver import Driver
+from hal_core.gpu.driver import Dim3, Driver
+from hal_core.host_memory import pointer
 from hal_core.plugin import capabilities
 from hal_core.plugin.providers import Kind, Priority
 
-_CAPTURE_SPOILT, _CAPTURES = 901, 8
+_CAPTURE_INVALIDATED, _CAPTURES = 901, 8
 """The status of a capture during which any thread of any library waited for the device, and how often to try."""
 
 _EVERY_DEVICE = {
@@ -94,14 +95,13 @@ class DriverTable:
 
 
 class TableDriver(Driver):
-    """A subclass adds `devices`, `enter`, `leave`, `copy`, `best_block_size`, `launcher` and `launch`."""
+    """A subclass adds `devices`, `enter`, `leave`, `copy` and `best_block_size`."""
+
+    address_of = staticmethod(pointer)
+    """A pointer to some bytes: `api.ffi.from_buffer` without its Python frame."""
 
     def __init__(self, api: Binding, table: DriverTable) -> None:
-        import _cffi_backend
-
         self.api, self.table = api, table
-        self.address_of: Callable[[bytes | bytearray], Any] = _cffi_backend.FFI().from_buffer
-        """A pointer to some bytes: `api.ffi.from_buffer` without its Python frame."""
 
     @staticmethod
     def capabilities(optional: Mapping[str, int]) -> frozenset[str]:
@@ -189,7 +189,7 @@ class TableDriver(Driver):
             try:
                 return self._capture(stream, run)
             except BackendError as error:
-                if error.code != _CAPTURE_SPOILT:
+                if error.code != _CAPTURE_INVALIDATED:
                     raise
         return self._capture(stream, run)
 
@@ -217,6 +217,17 @@ class TableDriver(Driver):
 
     def destroy_graph(self, graph: int) -> None:
         self.api.call(self.table.destroy_graph, graph)
+
+    def launch_arguments(self, function: int, grid: Dim3, block: Dim3, stream: int) -> tuple[Any, ...]:
+        """What the launch function takes before the kernel's parameters. The 0 is dynamic shared memory."""
+        return function, *grid, *block, 0, stream
+
+    def launch(self, function: int, grid: Dim3, block: Dim3, stream: int, parameters: Sequence[bytes]) -> None:
+        leading = self.launch_arguments(function, grid, block, stream)
+        self.api.call(self.table.launch, *leading, list(map(self.address_of, parameters)), self.api.ffi.NULL)
+
+    def launcher(self, function: int, grid: Dim3, block: Dim3, stream: int, params: bytearray) -> Callable[[], int]:
+        return self.prepared_launch(*self.launch_arguments(function, grid, block, stream), params=params)
 
     def prepared_launch(self, *leading: Any, params: bytearray) -> Callable[[], int]:
         """The launch function with every argument converted already. The last two are the parameters and null."""

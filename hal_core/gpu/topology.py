@@ -1,4 +1,4 @@
-"""What a GPU runtime knows of the machine: its agents, the links between them, and whose memory an address is."""
+"""The machine's topology as a GPU runtime reports it: agents, their links, and the allocation around an address."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ class Located:
 
 
 class Fabric(Protocol):
-    """Devices go by the `Driver`'s indices. No device is made current for these calls, and each has a default."""
+    """A runtime's topology, by the `Driver`'s indices. Each method is optional, and no device is made current."""
 
     def agents(self) -> Sequence[tuple[int | None, Agent]]:
-        """Each agent after its index, which is None for a CPU or a hidden GPU. Leave `Agent.device` None.
+        """Each agent with its index, which is None for a CPU or a hidden GPU. Leave `Agent.device` None.
 
         A CPU agent is merged with Linux's node of its `numa_node`. A GPU's is read from its PCI address if None.
         """
@@ -38,5 +38,5 @@ class Fabric(Protocol):
         return None
 
 
-class UnknownFabric(Fabric):
-    """That of a runtime that says nothing."""
+class UnknownTopology(Fabric):
+    """For a runtime that reports no topology."""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hal_core.errors import DeviceUnavailableError
-from hal_core.gpu.fabric import Fabric
 from hal_core.gpu.providers import Context
+from hal_core.gpu.topology import Fabric
 from hal_core.plugin.transport import Agent, Link, PointerInfo, Transport
 from hal_core.runtime import selection
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class GpuTransport(Transport):
-    """Copies and sharing need only the driver, so `fabric` is not called until somebody asks about the machine."""
+    """Copies and sharing need only the driver, so `fabric` is called only for the topology and for pointers."""
 
     def __init__(self, context: Context, device: Device, fabric: Callable[[], Fabric]) -> None:
         self.call, self.driver = context.call, context.driver

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hal_core import HalError
-from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
+from hal_core.gpu import Binding, BlasLibrary, Driver, Fabric, GpuBackend, describe_libraries, has_gpu
 
 if TYPE_CHECKING:
     from hal_cuda.toolchain import Nvrtc
@@ -21,6 +21,7 @@ class CudaBackend(GpuBackend):
     name = "cuda"
     dlpack_devices, dlpack_null_stream = (2, 13), 1  # Device and managed memory.
     priority = 10
+    toolchain: Nvrtc
 
     @functools.cached_property
     def _cuda(self) -> Binding:
@@ -28,8 +29,7 @@ class CudaBackend(GpuBackend):
 
         return open_cuda()
 
-    @functools.cached_property
-    def _nvrtc(self) -> Nvrtc:
+    def open_toolchain(self) -> Nvrtc:
         from hal_cuda.libraries import cuda_version
         from hal_cuda.toolchain import Nvrtc
 
@@ -44,16 +44,13 @@ class CudaBackend(GpuBackend):
         from hal_cuda.driver import CudaDriver
 
         driver = CudaDriver(cuda)
-        self.open_toolchain()  # Even a fill needs a kernel, so a GPU without the compiler is not usable.
+        _ = self.toolchain  # Even a fill needs a kernel, so a GPU without the compiler is not usable.
         return driver
 
-    def open_toolchain(self) -> Toolchain:
-        return self._nvrtc
-
     def open_fabric(self) -> Fabric:
-        from hal_cuda.fabric import CudaFabric
+        from hal_cuda.topology import CudaTopology
 
-        return CudaFabric(self._cuda)
+        return CudaTopology(self._cuda)
 
     def open_blas(self) -> BlasLibrary:
         from hal_cuda.blas import open_cublas
@@ -65,7 +62,7 @@ class CudaBackend(GpuBackend):
         return describe_libraries(
             {
                 "CUDA driver": lambda: self._cuda.path,
-                "NVRTC": lambda: self._nvrtc.path,
+                "NVRTC": lambda: self.toolchain.path,
                 "cuBLAS": lambda: self.blas.path,
             }
         )

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from hal_core import DeviceUnavailableError
 from hal_core.gpu import Binding, BlasLibrary, BlasNames
-from hal_cuda.libraries import toolkit_folders
+from hal_cuda.libraries import toolkit_search
 
 
 class Cublas(IntEnum):
@@ -52,14 +52,10 @@ NAMES = BlasNames(
     no_room=(Cublas.CUBLAS_STATUS_NOT_INITIALIZED, Cublas.CUBLAS_STATUS_ALLOC_FAILED),
 )
 
-_WHEELS = {13: "nvidia-cublas", 12: "nvidia-cublas-cu12"}
-
 
 def open_cublas(driver_major: int) -> BlasLibrary:
     """Open a cuBLAS that the driver can run. A copy that the process already has comes first."""
-    majors = [12] if driver_major < 13 else [13, 12]
-    folders = toolkit_folders("cublas")
-    advice = f"run `pip install {_WHEELS[majors[0]]}`, or set HAL_CUDA_PATH to a CUDA {majors[0]} toolkit"
+    majors, folders, advice = toolkit_search("cublas", driver_major)
     # cuBLAS asks for this by bare name, and LD_LIBRARY_PATH would give it another toolkit's, for PyTorch to inherit.
     with contextlib.suppress(DeviceUnavailableError):  # Opening cuBLAS says what is missing.
         Binding("", [f"libcublasLt.so.{major}" for major in majors], folders, advice)

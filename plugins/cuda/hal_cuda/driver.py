@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from hal_core import BackendError, DeviceUnavailableError
 from hal_core.gpu import Binding, Dim3, DriverTable, IpcTable, PeerTable, TableDriver
@@ -142,12 +142,5 @@ class CudaDriver(TableDriver):
         _, size = self.api.pair("cuOccupancyMaxPotentialBlockSize", function, 0, 0, limit)
         return size
 
-    def _config(self, grid: Dim3, block: Dim3, stream: int) -> object:
-        return self.api.ffi.new("CUlaunchConfig *", (*grid, *block, 0, stream, 0, 0))
-
-    def launch(self, function: int, grid: Dim3, block: Dim3, stream: int, parameters: Sequence[bytes]) -> None:
-        pointers = [self.address_of(parameter) for parameter in parameters]
-        self.api.call(self.table.launch, self._config(grid, block, stream), function, pointers, self.api.ffi.NULL)
-
-    def launcher(self, function: int, grid: Dim3, block: Dim3, stream: int, params: bytearray) -> Callable[[], int]:
-        return self.prepared_launch(self._config(grid, block, stream), function, params=params)
+    def launch_arguments(self, function: int, grid: Dim3, block: Dim3, stream: int) -> tuple[object, int]:
+        return self.api.ffi.new("CUlaunchConfig *", (*grid, *block, 0, stream, 0, 0)), function

@@ -7,13 +7,14 @@ from pathlib import Path
 from hal_core.gpu import Binding, install_folders
 from hal_cuda import declarations
 
-_NVRTC_WHEELS = {13: "nvidia-cuda-nvrtc", 12: "nvidia-cuda-nvrtc-cu12"}
 
-
-def toolkit_folders(package: str) -> list[Path | None]:
-    """Where to look for a library that pip's `package` has for CUDA 12. Some wheels of PyTorch hold their own."""
-    wheels = ("torch/lib", "nvidia/cu13/lib", f"nvidia/{package}/lib")
-    return install_folders(("HAL_CUDA_PATH",), wheels, "/usr/local/cuda", common=("CUDA_PATH", "CUDA_HOME"))
+def toolkit_search(package: str, driver_major: int | None) -> tuple[list[int], list[Path | None], str]:
+    """For the library in pip's nvidia-`package`: the versions that the driver can run, its folders, and the advice."""
+    majors = [12] if driver_major and driver_major < 13 else [13, 12]
+    wheels = ("torch/lib", "nvidia/cu13/lib", f"nvidia/{package.replace('-', '_')}/lib")
+    folders = install_folders(("HAL_CUDA_PATH",), wheels, "/usr/local/cuda", common=("CUDA_PATH", "CUDA_HOME"))
+    wheel = f"nvidia-{package}" + ("-cu12" if majors[0] == 12 else "")
+    return majors, folders, f"run `pip install {wheel}`, or set HAL_CUDA_PATH to a CUDA {majors[0]} toolkit"
 
 
 def open_cuda() -> Binding:
@@ -36,9 +37,7 @@ def cuda_version(cuda: Binding) -> tuple[int, int]:
 
 def open_nvrtc(driver_major: int | None) -> Binding:
     """Open an NVRTC whose output the driver can load. A copy that the process already has comes first."""
-    majors = [12] if driver_major and driver_major < 13 else [13, 12]
-    folders = toolkit_folders("cuda_nvrtc")
-    advice = f"run `pip install {_NVRTC_WHEELS[majors[0]]}`, or set HAL_CUDA_PATH to a CUDA {majors[0]} toolkit"
+    majors, folders, advice = toolkit_search("cuda-nvrtc", driver_major)
     return Binding(declarations.NVRTC, [f"libnvrtc.so.{major}" for major in majors], folders, advice)
 
 

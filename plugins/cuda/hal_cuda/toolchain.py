@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from hal_core import DeviceUnavailableError, UnsupportedError
 from hal_core.gpu import RuntimeCompiler, Toolchain
-from hal_core.plugin import Dialect
 from hal_cuda.dialect import DIALECT
 from hal_cuda.libraries import open_builtins, open_nvrtc
 
@@ -21,6 +20,8 @@ _MATH = {"default": "--fmad=true", "exact": "--fmad=false", "fast": "--fmad=true
 class Nvrtc(Toolchain):
     """The compiler for a driver of that major CUDA version, or for any driver."""
 
+    dialect = DIALECT
+
     def __init__(self, driver_major: int | None) -> None:
         api = open_nvrtc(driver_major)
         self.path = api.path
@@ -32,17 +33,10 @@ class Nvrtc(Toolchain):
             )
         self._builtins = open_builtins(api, self.version)
         self._compiler = RuntimeCompiler(api, "nvrtc", [self._builtins.path] if self._builtins else [])
+        self.identity = self._compiler.identity
         known = api.ffi.new("int[]", api.get("nvrtcGetNumSupportedArchs", "int"))
         api.call("nvrtcGetSupportedArchs", known)
         self._known = sorted(number for number in known if number >= _OLDEST)
-
-    @property
-    def dialect(self) -> Dialect:
-        return DIALECT
-
-    @property
-    def identity(self) -> str:
-        return self._compiler.identity
 
     def options(self, architecture: str, math: str) -> Sequence[str]:
         number = int(named[1]) if (named := re.fullmatch(r"sm_([0-9]+)", architecture)) else 0

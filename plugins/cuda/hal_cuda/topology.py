@@ -1,4 +1,4 @@
-"""What the CUDA driver knows of links and pointers."""
+"""Links and pointers, as the CUDA driver reports them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _POINTER = {
 }
 
 
-class CudaFabric(Fabric):
+class CudaTopology(Fabric):
     """The driver lists no agents besides its devices, and names no link. Only NVLink carries every atomic operation."""
 
     def __init__(self, api: Binding) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hal_core import BackendError, DeviceUnavailableError
-from hal_core.gpu import Binding, Driver, Fabric, GpuBackend, Toolchain, describe_libraries, has_gpu
+from hal_core.gpu import Binding, Driver, Fabric, GpuBackend, describe_libraries, has_gpu
 from hal_core.plugin import Blas, DeviceInfo, Rng, capabilities, hookimpl
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class RocmBackend(GpuBackend):
     dlpack_devices = (10,)
     priority = 20
     driver: HipDriver
+    toolchain: Hiprtc
     blas: RocblasLibrary
     _architectures: Sequence[str] = ()
     """Those of the GPUs, once the runtime has started and has a compiler."""
@@ -37,8 +38,7 @@ class RocmBackend(GpuBackend):
 
         return open_hip()
 
-    @functools.cached_property
-    def _hiprtc(self) -> Hiprtc:
+    def open_toolchain(self) -> Hiprtc:
         from hal_rocm.toolchain import Hiprtc
 
         return Hiprtc(self._hip.path)
@@ -82,20 +82,20 @@ class RocmBackend(GpuBackend):
         from hal_rocm.driver import HipDriver
 
         with contextlib.suppress(DeviceUnavailableError):  # `devices` reports that.
-            self.open_toolchain()  # It loads this install's comgr, which HIP asks for by bare name as it starts.
+            _ = self.toolchain  # It loads this install's comgr, which HIP asks for by bare name as it starts.
         return HipDriver(hip, self._why_no_device)
 
     def _why_no_device(self) -> str:
         from hal_rocm.diagnosis import why_no_device
 
         try:
-            known, lack = self._hiprtc.architectures, ""
+            known, lack = self.toolchain.architectures, ""
         except DeviceUnavailableError as error:
             known, lack = [], f"; {error}"
         return why_no_device(self._hip.path, known) + lack + self._other_install()
 
     def _other_install(self) -> str:
-        """What to add to the reason why this ROCm cannot use a GPU, as a wheel's is taken before the system's."""
+        """A hint for errors if this ROCm came with pip, since a wheel's is taken before the system's."""
         from hal_rocm.libraries import is_from_wheel
 
         return "; this ROCm came with pip, and HAL_ROCM_PATH can name another" if is_from_wheel(self._hip.path) else ""
@@ -103,7 +103,7 @@ class RocmBackend(GpuBackend):
     def devices(self) -> Sequence[DeviceInfo]:
         infos = super().devices()
         # Even a fill needs a kernel, so a GPU without the compiler is not usable.
-        known = self._hiprtc.architectures
+        known = self.toolchain.architectures
         self._architectures = sorted({info.architecture for info in infos})
         if infos and not any(architecture in known for architecture in self._architectures):
             raise DeviceUnavailableError(self._why_no_compiler(self._architectures[0]))
@@ -118,13 +118,13 @@ class RocmBackend(GpuBackend):
         return infos
 
     def _why_no_compiler(self, architecture: str) -> str | None:
-        if architecture in self._hiprtc.architectures:
+        if architecture in self.toolchain.architectures:
             return None
         advice = "install a newer ROCm, or hide that GPU with HIP_VISIBLE_DEVICES"
-        return f"{self._hiprtc.path} cannot compile for {architecture!r}: {advice}{self._other_install()}"
+        return f"{self.toolchain.path} cannot compile for {architecture!r}: {advice}{self._other_install()}"
 
     def _catalogues(self) -> Catalogues | None:
-        """None without rocBLAS, whose lack is reported on its own."""
+        """The architectures that rocBLAS has kernels for. None without rocBLAS, whose lack is reported on its own."""
         from hal_rocm.catalogues import Catalogues
 
         try:
@@ -133,19 +133,16 @@ class RocmBackend(GpuBackend):
             return None
 
     def open_fabric(self) -> Fabric:
-        from hal_rocm.fabric import HsaFabric
         from hal_rocm.hsa import HsaRuntime
+        from hal_rocm.topology import HsaTopology
 
         def on_device(index: int, *call: Any) -> Any:
             return self._context(index).call(*call)
 
         try:
-            return HsaFabric(HsaRuntime(self._hsa), self.driver, super().devices(), on_device)
+            return HsaTopology(HsaRuntime(self._hsa), self.driver, super().devices(), on_device)
         except BackendError as error:
             raise DeviceUnavailableError(f"{self._hsa.path} cannot describe the machine: {error}") from None
-
-    def open_toolchain(self) -> Toolchain:
-        return self._hiprtc
 
     def open_blas(self) -> RocblasLibrary:
         from hal_rocm.blas import RocblasLibrary
@@ -156,7 +153,7 @@ class RocmBackend(GpuBackend):
         found = describe_libraries(
             {
                 "HIP": lambda: self._hip.path,
-                "hiprtc": lambda: self._hiprtc.path,
+                "hiprtc": lambda: self.toolchain.path,
                 "HSA": lambda: self._hsa.path,
                 "rocBLAS": lambda: self.blas.path,
                 "rocRAND": lambda: self._rocrand.path,

@@ -49,9 +49,7 @@ class Catalogues:
     def claim(self, architecture: str) -> str | None:
         """`why_not`, for a caller that will use rocBLAS if there is no reason."""
         if architecture in self.served:
-            _first_user.setdefault(
-                self.rocblas.path, architecture
-            )  # One step, so that of two threads only one is first.
+            _first_user.setdefault(self.rocblas.path, architecture)  # Atomic, so only one thread is first.
         return self.why_not(architecture)
 
     def why_not(self, architecture: str) -> str | None:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from hal_core import BackendError, DeviceUnavailableError
-from hal_core.gpu import Binding, Dim3, DriverTable, IpcTable, Located, PeerTable
+from hal_core.gpu import Binding, DriverTable, IpcTable, Located, PeerTable
 from hal_core.plugin import DeviceInfo, Kind, capabilities
 from hal_rocm.declarations import Hip, changed_constants
-from hal_rocm.events import EventKeeper
+from hal_rocm.events import EventSafeDriver
 
 _BLOCK = 2 << 20
 """HSA cuts device memory from blocks of this size, and a process that opens a part of one gets all of it."""
@@ -65,7 +65,7 @@ def _explain(api: Binding, status: int) -> str:
     return ", ".join(dict.fromkeys(words))
 
 
-class HipDriver(EventKeeper):
+class HipDriver(EventSafeDriver):
     """Making one starts HIP, or raises `DeviceUnavailableError`, which ends in `why_no_device` if it has none."""
 
     max_grid = (2**31 - 1, 65535, 65535)
@@ -178,10 +178,3 @@ class HipDriver(EventKeeper):
         if self.version < (6, 2):  # Later ones keep a graph for its queued launches, and spoil captures if they wait.
             self.api.call("hipDeviceSynchronize")
         super().destroy_graph(graph)
-
-    def launch(self, function: int, grid: Dim3, block: Dim3, stream: int, parameters: Sequence[bytes]) -> None:
-        pointers = [self.address_of(parameter) for parameter in parameters]
-        self.api.call(self.table.launch, function, *grid, *block, 0, stream, pointers, self.api.ffi.NULL)
-
-    def launcher(self, function: int, grid: Dim3, block: Dim3, stream: int, params: bytearray) -> Callable[[], int]:
-        return self.prepared_launch(function, *grid, *block, 0, stream, params=params)

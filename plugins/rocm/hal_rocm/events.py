@@ -10,8 +10,8 @@ from hal_core.gpu import Binding, DriverTable, TableDriver
 from hal_core.plugin import Priority
 
 
-class EventKeeper(TableDriver):
-    """A stream of ours stays until its last event goes. Another library's is known to exist only while it has work."""
+class EventSafeDriver(TableDriver):
+    """Keeps each of our streams until its last event goes. Another library's is touched only while it has work."""
 
     def __init__(self, api: Binding, table: DriverTable) -> None:
         super().__init__(api, table)
@@ -27,9 +27,9 @@ class EventKeeper(TableDriver):
 
     def destroy_stream(self, stream: int) -> None:
         self._ours[stream] = True
-        self._reap(stream)
+        self._destroy_if_unused(stream)
 
-    def _reap(self, stream: int) -> None:
+    def _destroy_if_unused(self, stream: int) -> None:
         if self._ours.get(stream) and stream not in self._stream_of.values() and self._ours.pop(stream, False):
             super().destroy_stream(stream)
 
@@ -47,7 +47,7 @@ class EventKeeper(TableDriver):
         try:
             super().destroy_event(event)
         finally:
-            self._reap(stream)
+            self._destroy_if_unused(stream)
 
     def query_event(self, event: int) -> bool:
         if event in self._stream_of:

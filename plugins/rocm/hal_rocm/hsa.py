@@ -126,12 +126,12 @@ class HsaRuntime:
     def __init__(self, api: Binding) -> None:
         self.api = api
         api.call("hsa_init")
-        handles = self._visit("hsa_agent_t", "hsa_iterate_agents")
+        handles = self._iterate("hsa_agent_t", "hsa_iterate_agents")
         self.agents = [agent for handle in handles if (agent := self._describe(handle))]
         self._cpus = {agent.handle for agent in self.agents if not agent.pci_address}
 
-    def _visit(self, item: str, name: str, *leading: Any) -> list[int]:
-        """The handles that an iterating function shows its callback. No exception could get out of that."""
+    def _iterate(self, item: str, name: str, *leading: Any) -> list[int]:
+        """The handles that one of HSA's iterators visits. They are only collected, since a callback cannot raise."""
         found: list[int] = []
 
         def note(each: Any, _: Any) -> int:
@@ -141,7 +141,7 @@ class HsaRuntime:
         self.api.call(name, *leading, self.api.ffi.callback(f"int({item}, void *)", note), self.api.ffi.NULL)
         return found
 
-    def _ask(self, name: str, ctype: str, handles: tuple[int, ...], attribute: Hsa, count: int = 1) -> Any:
+    def _get_info(self, name: str, ctype: str, handles: tuple[int, ...], attribute: Hsa, count: int = 1) -> Any:
         """An array of `count` answers. Each handle crosses as a struct with one field."""
         answers = self.api.ffi.new(f"{ctype}[]", count)
         self.api.call(name, *((handle,) for handle in handles), attribute, answers)
@@ -149,10 +149,10 @@ class HsaRuntime:
 
     def _describe(self, handle: int) -> HsaAgent | None:
         def number(attribute: Hsa) -> int:
-            return int(self._ask("hsa_agent_get_info", "uint32_t", (handle,), attribute)[0])
+            return int(self._get_info("hsa_agent_get_info", "uint32_t", (handle,), attribute)[0])
 
         def text(attribute: Hsa) -> str:  # All 64 characters may be used, so one more ends the string.
-            return self.api.text(self._ask("hsa_agent_get_info", "char", (handle,), attribute, 65)).strip()
+            return self.api.text(self._get_info("hsa_agent_get_info", "char", (handle,), attribute, 65)).strip()
 
         kind, address = number(Hsa.HSA_AGENT_INFO_DEVICE), None
         if kind == Hsa.HSA_DEVICE_TYPE_GPU:
@@ -168,13 +168,13 @@ class HsaRuntime:
         return HsaAgent(handle, name, number(Hsa.HSA_AGENT_INFO_NODE), address, distinct, main)
 
     def _pools(self, agent: int) -> dict[int, MemoryPool]:
-        """By handle. The memory that a group shares is left out."""
+        """An agent's pools of global memory, by handle."""
 
         def ask(pool: int, attribute: Hsa, ctype: str = "uint32_t") -> int:
-            return int(self._ask("hsa_amd_memory_pool_get_info", ctype, (pool,), attribute)[0])
+            return int(self._get_info("hsa_amd_memory_pool_get_info", ctype, (pool,), attribute)[0])
 
         pools = {}
-        for pool in self._visit("hsa_amd_memory_pool_t", "hsa_amd_agent_iterate_memory_pools", (agent,)):
+        for pool in self._iterate("hsa_amd_memory_pool_t", "hsa_amd_agent_iterate_memory_pools", (agent,)):
             if ask(pool, Hsa.HSA_AMD_MEMORY_POOL_INFO_SEGMENT) == Hsa.HSA_AMD_SEGMENT_GLOBAL:
                 flags = ask(pool, Hsa.HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS)
                 coarse = flags & Hsa.HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED
@@ -187,10 +187,10 @@ class HsaRuntime:
         if end.main_pool is None:
             return None
         name, pair = "hsa_amd_agent_memory_pool_get_info", (start.handle, end.main_pool)
-        count = self._ask(name, "uint32_t", pair, Hsa.HSA_AMD_AGENT_MEMORY_POOL_INFO_NUM_LINK_HOPS)[0]
+        count = self._get_info(name, "uint32_t", pair, Hsa.HSA_AMD_AGENT_MEMORY_POOL_INFO_NUM_LINK_HOPS)[0]
         if not count:
             return None
-        hops = self._ask(
+        hops = self._get_info(
             name, "hsa_amd_memory_pool_link_info_t", pair, Hsa.HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO, count
         )
         kind, step = _LINKS.get(hops[0].link_type, ("unknown", 20))

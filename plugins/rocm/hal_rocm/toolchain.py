@@ -7,7 +7,6 @@ from pathlib import Path
 
 from hal_core import UnsupportedError
 from hal_core.gpu import Binding, RuntimeCompiler, Toolchain
-from hal_core.plugin import Dialect
 from hal_rocm.dialect import DIALECT
 from hal_rocm.libraries import open_comgr, open_hiprtc
 
@@ -46,20 +45,15 @@ def _architectures(comgr: Binding) -> list[str]:
 class Hiprtc(Toolchain):
     """The compiler of the install whose runtime is at `hip`."""
 
+    dialect = DIALECT
+
     def __init__(self, hip: Path) -> None:
         api = open_hiprtc(hip)
         self.path = api.path
         self._comgr = open_comgr(api.path)
         self._compiler = RuntimeCompiler(api, "hiprtc", [self._comgr.path])
+        self.identity = self._compiler.identity
         self.architectures = _architectures(self._comgr)
-
-    @property
-    def dialect(self) -> Dialect:
-        return DIALECT
-
-    @property
-    def identity(self) -> str:
-        return self._compiler.identity
 
     def options(self, architecture: str, math: str) -> Sequence[str]:
         # Code built without features such as ":xnack-" runs with either setting of them.

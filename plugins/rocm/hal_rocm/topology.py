@@ -18,7 +18,7 @@ def _card(pci_address: str | None) -> str:
     return (pci_address or "").partition(".")[0]
 
 
-class HsaFabric(Fabric):
+class HsaTopology(Fabric):
     """HSA also lists the host and the GPUs that HIP's own variables hide, so the two orders have nothing in common.
 
     `on_device(index, function, *arguments)` makes a call with one of `devices` current.
