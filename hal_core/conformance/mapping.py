@@ -52,7 +52,7 @@ def on_device(function: Function, dtypes: list[Any], *inputs: HostArray, math: s
     return [output.numpy() for output in outputs]
 
 
-def _roomy(dtype: Any) -> Any:
+def _wider(dtype: Any) -> Any:
     """A wider dtype, so that storing a result does not do the wrapping or rounding that an operation left out."""
     if dtype.kind in "iu":
         return np.uint64 if dtype == np.uint64 else np.int64
@@ -67,7 +67,7 @@ def agree(
     `model` stands in for the function on the host, where the kernel language departs from Python.
     """
     expected = on_host(model or function, *inputs)
-    dtypes = [wanted.dtype if ulps else _roomy(wanted.dtype) for wanted in expected]
+    dtypes = [wanted.dtype if ulps else _wider(wanted.dtype) for wanted in expected]
     for k, (got, wanted) in enumerate(zip(on_device(function, dtypes, *inputs, math=math), expected, strict=True)):
         what = f"result {k} of {function.__name__}"
         if ulps and wanted.dtype.kind not in "biu":

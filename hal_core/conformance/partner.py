@@ -13,12 +13,12 @@ from typing import Any
 
 import hal_core as hal
 
-_PATIENCE = 60
+_EXIT_TIMEOUT = 60
 """The seconds in which it must exit once it is told to."""
 
 
 def _plugins() -> list[str]:
-    """Those that the worker was told to register, after its device."""
+    """The plugins on the worker's command line, which the second process needs too."""
     started_as = getattr(sys.modules["__main__"].__spec__, "name", None)
     return sys.argv[2:] if started_as == "hal_core.conformance.worker" else []
 
@@ -52,7 +52,7 @@ class Partner:
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             if not failure and self.process.returncode is None:
-                self.process.communicate(timeout=_PATIENCE)
+                self.process.communicate(timeout=_EXIT_TIMEOUT)
                 assert not self.process.returncode, f"the other process exited with status {self.process.returncode}"
         finally:
             self.kill()

@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
 from typing import Any
 
 from hal_core.conformance import catalog
@@ -29,13 +30,13 @@ TIMEOUT = 120.0
 _EXIT = "device.process.exits_cleanly"
 """The name under which a worker's crash or hang after its last case is reported."""
 
-_LEAST_TO_START = 30.0
+_STARTUP_TIMEOUT = 30.0
 _GRACE = 3.0
 _LOG_BYTES = 4000
 
 
-class _Lost(Exception):
-    """A worker gave no answer."""
+class _NoAnswer(Exception):
+    """A worker crashed, hung or failed to start."""
 
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
@@ -78,12 +79,12 @@ class _Worker:
         except queue.Empty:
             self.process.terminate()
             self._end()
-            raise _Lost("hung", f"no answer within {timeout:g} s\n{self._output(logged)}".strip()) from None
+            raise _NoAnswer("hung", f"no answer within {timeout:g} s\n{self._output(logged)}".strip()) from None
         if line.endswith(b"\n"):
             return json.loads(line)
         code = self._end()
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        raise _Lost("crashed", f"the worker {how}\n{self._output(logged)}".strip())
+        raise _NoAnswer("crashed", f"the worker {how}\n{self._output(logged)}".strip())
 
     def finish(self, timeout: float) -> None:
         """Let the worker exit, which it must do cleanly."""
@@ -93,7 +94,7 @@ class _Worker:
             self.process.wait(timeout)
         try:
             self.ask(None, timeout if self.process.returncode is not None else 0.1)
-        except _Lost as lost:
+        except _NoAnswer as lost:
             if lost.status == "hung" or self.process.returncode:
                 raise
 
@@ -117,25 +118,21 @@ class _Worker:
         self.log.close()
 
 
+@dataclass
 class _Run:
     """The state that the threads of one certification share. Each thread drives one worker at a time."""
 
-    def __init__(
-        self,
-        device: str,
-        plugins: Sequence[str],
-        timeout: float,
-        fail_fast: bool,
-        progress: Callable[[Result], None],
-        journal: Journal | None,
-    ) -> None:
-        self.device, self.plugins, self.timeout = device, plugins, timeout
-        self.fail_fast, self.progress, self.journal = fail_fast, progress, journal
-        self.greeting: dict[str, Any] = {}
-        self.results: dict[str, Result] = {}
-        self.workers: list[_Worker] = []
-        self.lock = threading.Lock()
-        self.stopped = False
+    device: str
+    plugins: Sequence[str]
+    timeout: float
+    fail_fast: bool
+    progress: Callable[[Result], None]
+    journal: Journal | None
+    greeting: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
+    workers: list[_Worker] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    stopped: bool = False
 
     def stop(self) -> None:
         with self.lock:
@@ -144,15 +141,15 @@ class _Run:
                 worker.process.kill()
 
     def _greet(self, worker: _Worker) -> None:
-        greeting = worker.ask(None, max(self.timeout, _LEAST_TO_START))
+        greeting = worker.ask(None, max(self.timeout, _STARTUP_TIMEOUT))
         if "error" in greeting:
-            raise _Lost("failed", greeting["error"])
+            raise _NoAnswer("failed", greeting["error"])
         with self.lock:
             if self.journal:
                 self.journal.belongs_to(greeting["device"], greeting["info"])
             self.greeting = greeting
 
-    def _note(self, result: Result) -> None:
+    def _record(self, result: Result) -> None:
         with self.lock:
             if not self.stopped and result.name not in self.results:
                 self.results[result.name] = result
@@ -172,18 +169,18 @@ class _Run:
                     self._greet(worker)
                     greeted = True
                 result = Result(**worker.ask(case.name, self.timeout * (10 if case.large else 1)))
-            except _Lost as lost:
+            except _NoAnswer as lost:
                 if not self.greeting:
                     raise DeviceUnavailableError(f"cannot certify {self.device}: {lost}") from None
                 result = Result(case.name, lost.status, round(time.perf_counter() - start, 3), str(lost))
-            self._note(result)
+            self._record(result)
             if result.verdict == "failed":
                 return
             case = _take(pending)
         try:
             worker.finish(self.timeout)
-        except _Lost as lost:
-            self._note(Result(_EXIT, lost.status, 0.0, str(lost)))
+        except _NoAnswer as lost:
+            self._record(Result(_EXIT, lost.status, 0.0, str(lost)))
 
     def _drive(self, pending: deque[Case]) -> None:
         while case := _take(pending):
@@ -194,7 +191,7 @@ class _Run:
             with contextlib.closing(worker):
                 self._serve(worker, case, pending)
 
-    def recall(self, cases: Sequence[Case]) -> None:
+    def resume(self, cases: Sequence[Case]) -> None:
         """Take the results that the journal has settled."""
         settled = self.journal.settled if self.journal else {}
         known = [settled[case.name] for case in cases if case.name in settled]
@@ -202,7 +199,7 @@ class _Run:
             self.results[result.name] = result
             self.progress(result)
 
-    def through(self, cases: Sequence[Case], jobs: int) -> None:
+    def run_cases(self, cases: Sequence[Case], jobs: int) -> None:
         pending = deque(case for case in cases if case.name not in self.results)
         with ThreadPoolExecutor(jobs) as pool:
             try:
@@ -249,9 +246,9 @@ def certify(
         raise ValueError(f"jobs and timeout must be positive and finite, got {jobs} and {timeout}")
     journal = None if resume is None else Journal(resume)
     run, start = _Run(str(device), plugins, timeout, fail_fast, progress, journal), time.perf_counter()
-    run.recall(cases)
-    run.through([case for case in cases if not case.large], jobs or min(4, _cores()))
-    run.through([case for case in cases if case.large], 1)
+    run.resume(cases)
+    run.run_cases([case for case in cases if not case.large], jobs or min(4, _cores()))
+    run.run_cases([case for case in cases if case.large], 1)
     results = tuple(run.results[name] for name in (*(case.name for case in cases), _EXIT) if name in run.results)
     not_run = sum(case.name not in run.results for case in cases)
     return Report(run.greeting["device"], run.greeting["info"], results, not_run, time.perf_counter() - start)

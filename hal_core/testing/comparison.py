@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from hal_core import dtypes
-from hal_core.arrays import creation, storage
+from hal_core.arrays import aliasing, creation, storage
 from hal_core.arrays.array import Array
 from hal_core.arrays.mirrored import Mirrored
 from hal_core.dtypes import HostArray
 from hal_core.runtime.device import Device
 from hal_core.runtime.selection import DeviceSpec, target
 from hal_core.trees import structure
+from hal_core.wrappers.algebra import widened
 
 _TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "complex64": 1e-5}
 _DOUBLE_TOLERANCE = 1e-12
@@ -77,7 +78,7 @@ def _noise(size: float, seed: int) -> Noise:
         if values.dtype.kind in "biu":
             return values
         with np.errstate(all="ignore"):
-            return np.asarray(_wide(values) * (1 + size * random.uniform(-1, 1, values.shape))).astype(values.dtype)
+            return np.asarray(widened(values) * (1 + size * random.uniform(-1, 1, values.shape))).astype(values.dtype)
 
     return moved
 
@@ -107,48 +108,25 @@ def _leaves(tree: Any, path: structure.Path = ()) -> Iterator[tuple[str, Any]]:
         yield str(path[0]) + structure.describe(path[1:]).removeprefix("tree"), tree
 
 
-@dataclass
-class _Span:
-    """The bytes that an array covers in `space`, which is a device buffer's id, or 0 for the host."""
-
-    space: int
-    low: int
-    high: int
-    first: int
-    array: Array | HostArray
-
-    @staticmethod
-    def of(array: Array | HostArray) -> _Span:
-        space, first = (id(array._buffer), array.offset) if isinstance(array, Array) else (0, array.ctypes.data)
-        reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
-        low, high = (first + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
-        return _Span(space, low, high + array.itemsize, first, array)
-
-
 def _copy_to(arrays: list[Array | HostArray], device: Device, noise: Noise) -> dict[int, Array]:
     """A copy of each array, by its id. Those that overlap become views of one allocation."""
-    copies, spans = {}, []
-    for array in arrays:
-        if array.size and (isinstance(array, Array) or storage.borrowable(array)):
-            spans.append(_Span.of(array))
+    copies = {}
+    spans: dict[int, list[aliasing.Interval]] = defaultdict(list)  # By the id of a device's buffer, or 0 for the host.
+    for k, x in enumerate(arrays):
+        if x.size and (isinstance(x, Array) or storage.borrowable(x)):
+            low, high = aliasing.View(aliasing.address(x), x.shape, x.strides).ends()
+            spans[id(x._buffer) if isinstance(x, Array) else 0].append((low, high + x.itemsize - 1, k))
         else:
-            copies[id(array)] = creation.array(array, device=device)
-    clusters: list[list[_Span]] = []
-    for span in sorted(spans, key=lambda span: (span.space, span.low)):
-        if not clusters or not any(other.space == span.space and span.low < other.high for other in clusters[-1]):
-            clusters.append([])
-        clusters[-1].append(span)
-    for cluster in clusters:
-        origin = cluster[0].low // 16 * 16
-        staged = np.zeros(max(span.high for span in cluster) - origin, np.uint8)
-        for span in cluster:
-            x = span.array
+            copies[id(x)] = creation.array(x, device=device)
+    for group in [group for each in spans.values() for group in aliasing.clusters(each) if group]:
+        members, origin = [arrays[k] for _, _, k in group], group[0][0] // 16 * 16
+        staged = np.zeros(max(last for _, last, _ in group) + 1 - origin, np.uint8)
+        for x in members:
             values = x.numpy() if isinstance(x, Array) else x
-            np.ndarray(x.shape, x.dtype, staged, span.first - origin, x.strides)[...] = noise(values)
+            np.ndarray(x.shape, x.dtype, staged, aliasing.address(x) - origin, x.strides)[...] = noise(values)
         whole = creation.array(staged, device=device)
-        for span in cluster:
-            x = span.array
-            copies[id(x)] = whole._view(x.shape, x.strides, span.first - origin, dtypes.resolve(x.dtype))
+        for x in members:
+            copies[id(x)] = whole._view(x.shape, x.strides, aliasing.address(x) - origin, dtypes.resolve(x.dtype))
     return copies
 
 
@@ -164,16 +142,12 @@ def _difference(ours: Any, theirs: Any, rtol: float | None, atol: float | None, 
     else:
         rtol = _TOLERANCES.get(b.dtype.name, _DOUBLE_TOLERANCE) if rtol is None else rtol
         with np.errstate(all="ignore"):
-            x, y = _wide(a), _wide(b)
+            x, y = widened(a), widened(b)
             wrong = _beyond_rounding(x, y, rtol, trial) if atol is None else _apart(x, y, rtol, atol)
     if not wrong.any():
         return None
     at = tuple(np.argwhere(wrong)[0].tolist())
     return f"{wrong.sum()} of {wrong.size} elements, the first at {list(at)}: {a[at]!s} against {b[at]!s}"
-
-
-def _wide(values: HostArray) -> HostArray:
-    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
 def _apart(x: HostArray, y: HostArray, rtol: float, atol: Any) -> HostArray:
@@ -189,19 +163,19 @@ def _beyond_rounding(x: HostArray, y: HostArray, rtol: float, trial: Trial) -> H
     if not rtol or not sizes.size:
         return _apart(x, y, rtol, 0)
     most, size = rtol * sizes.max(), max(rtol, math.sqrt(rtol) / 16)
-    allowed = np.full(y.shape, _least(x, y, rtol, sizes))
+    allowed = np.full(y.shape, _base_tolerance(x, y, rtol, sizes))
     wrong, hopeless = _apart(x, y, rtol, allowed), _apart(x, y, rtol, most)
     for seed in range(_TRIALS):
         if not (wrong & ~hopeless).any():
             break
         up, down = (np.asarray(trial(signed, seed)) for signed in (size, -size))
         if up.shape == down.shape == y.shape and "O" not in (up.dtype.kind, down.dtype.kind):
-            allowed = np.fmax(allowed, _excused(_wide(up) - y, _wide(down) - y, rtol / size))
+            allowed = np.fmax(allowed, _explained_error(widened(up) - y, widened(down) - y, rtol / size))
             wrong = _apart(x, y, rtol, np.minimum(allowed, most))
     return wrong
 
 
-def _least(x: HostArray, y: HostArray, rtol: float, sizes: HostArray) -> float:
+def _base_tolerance(x: HostArray, y: HostArray, rtol: float, sizes: HostArray) -> float:
     """The tolerance of every element, for a cancellation that noise does not reveal, as in `1 + tanh(x)`.
 
     That leaves the rounding error of a number near 1. If it is then scaled up, the other elements show such errors too.
@@ -211,7 +185,7 @@ def _least(x: HostArray, y: HostArray, rtol: float, sizes: HostArray) -> float:
     return float(max(rtol * min(quartile, 1), min(4 * shown, rtol * median / 4)))
 
 
-def _excused(up: HostArray, down: HostArray, scale: float) -> HostArray:
+def _explained_error(up: HostArray, down: HostArray, scale: float) -> HostArray:
     """The error that an element's moves under two opposite noises excuse, if inputs may be off by `scale` of those.
 
     The lesser move leaves out a jump, such as that of `floor` at a whole number. What keeps the two from cancelling

@@ -1,4 +1,4 @@
-"""Shapes the machine that the `ref` backend simulates."""
+"""Configures the machine that the `ref` backend simulates."""
 
 from __future__ import annotations
 

@@ -10,6 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """A copy in float64 or complex128."""
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def ulp(values: NDArray[Any]) -> NDArray[Any]:
+    """The gap from each magnitude to the next float of its own precision."""
+    size = np.abs(values)
+    return widened(np.nextafter(size, np.full_like(size, np.inf)) - size)
+
+
 def _size(x: Any) -> Any:
     return abs(x.real) + abs(x.imag)
 
@@ -47,7 +58,7 @@ def compare(
     summed = np.finfo(first.dtype if first.itemsize > 2 else np.float32)
     outputs = []
     with np.errstate(all="ignore"):
-        wide = [x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in before]
+        wide = list(map(widened, before))
         results = function(*scalars, *wide)
         bounds = function(*map(abs, scalars), *map(_size, wide))
         terms = first.shape[-1] if routine in ("gemv", "gemm") else 1 if after[-1].ndim else first.size
@@ -55,16 +66,11 @@ def compare(
             expected = np.broadcast_to(result, found.shape).astype(found.dtype)
             if routine == "iamax":  # Elements may tie once their sizes are rounded.
                 sizes = _size(wide[0]).ravel()
-                least = min(sizes[expected], float(summed.max)) * (
-                    1 - 2 * float(summed.eps) * (first.dtype.kind == "c")
-                )
+                slack = 2 * float(summed.eps) if first.dtype.kind == "c" else 0
+                least = min(sizes[expected], float(summed.max)) * (1 - slack)
                 wrong = not 0 <= found < sizes.size or sizes[found] < least
             else:
-                stored = abs(expected)
-                step = (np.nextafter(stored, np.full_like(stored, np.inf)) - stored).astype(np.float64)
-                allowed = step + 8 * math.sqrt(terms) * (float(summed.eps) * bound + float(summed.tiny))
-                wrong = (
-                    (bound < summed.max) & np.isfinite(allowed) & ~(abs(found.astype(result.dtype) - result) <= allowed)
-                )
+                allowed = ulp(expected) + 8 * math.sqrt(terms) * (float(summed.eps) * bound + float(summed.tiny))
+                wrong = (bound < summed.max) & np.isfinite(allowed) & ~(abs(widened(found) - result) <= allowed)
             outputs.append((found, expected, np.asarray(wrong)))
     return outputs

@@ -1,4 +1,4 @@
-"""How the wrappers write down the operands of an operation."""
+"""Formats the operands of an operation, for traces and error messages."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Stand-ins for providers, which pass on whatever they do not intercept."""
+"""Proxies for providers, which pass on whatever they do not intercept."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Around: TypeAlias = Callable[[tuple[int, ...], Handle, Sequence[Any], Callable[[
 
 
 class Forwarding:
-    """It derives from no provider protocol, whose defaults would hide the methods of `inner`."""
+    """Forwards unknown names. It derives from no provider protocol, whose defaults would hide `inner`'s methods."""
 
     def __init__(self, inner: Any) -> None:
         self._inner = inner
@@ -24,7 +24,7 @@ class Forwarding:
 
 
 class WrappedProvider(Forwarding):
-    """A stand-in for one of a device's providers."""
+    """A proxy for one of a device's providers."""
 
     def __init__(self, inner: Any, device: hal.Device) -> None:
         super().__init__(inner)
@@ -32,7 +32,7 @@ class WrappedProvider(Forwarding):
 
 
 class WrappedLauncher(WrappedProvider):
-    """A stand-in for a launcher that sees the launches of a graph too."""
+    """A proxy for a launcher that sees the launches of a graph too."""
 
     def graph(self, launches: Sequence[Launch], stream: Handle) -> None:
         """Decline, so that the core replays them one by one."""

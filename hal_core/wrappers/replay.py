@@ -14,6 +14,7 @@ import hal_core as hal
 from hal_core.plugin import Executable, Launcher
 from hal_core.plugin.codegen import Program
 from hal_core.wrappers import rounding
+from hal_core.wrappers.algebra import ulp, widened
 from hal_core.wrappers.snapshot import Snapshot
 
 Arrays = list[NDArray[Any]]
@@ -27,11 +28,6 @@ def unequal(found: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
         return np.asarray((found != expected) & ((found == found) | (expected == expected)))
 
 
-def _distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
-    wide = np.complex128 if a.dtype.kind == "c" else np.float64
-    return np.asarray(np.abs(a.astype(wide) - b.astype(wide)))
-
-
 def _beyond_noise(found: NDArray[Any], expected: NDArray[Any], noisy: Sequence[NDArray[Any]]) -> NDArray[np.bool_]:
     """Where `found` is much further from `expected` than noise moved that element.
 
@@ -41,17 +37,16 @@ def _beyond_noise(found: NDArray[Any], expected: NDArray[Any], noisy: Sequence[N
     wrong, spread = unequal(found, expected), np.zeros(expected.shape)
     with np.errstate(all="ignore"):
         for other in noisy:
-            moved = _distance(other, expected)
+            moved = np.abs(widened(other) - widened(expected))
             wrong &= np.isfinite(moved) | ~unequal(other, expected)
             spread = np.maximum(spread, np.where(np.isfinite(moved), moved, 0))
         step: Any = 0
         chaotic = spread > 1
         if expected.dtype.kind not in "biu":  # The noise may vanish as a result is stored in a narrower type.
-            size = np.abs(expected)
-            step = _distance(np.nextafter(size, np.full_like(size, np.inf)), size)
-            chaotic = spread > np.maximum(size.astype(np.float64) / 100, 64 * step)
+            step = ulp(expected)
+            chaotic = spread > np.maximum(widened(np.abs(expected)) / 100, 64 * step)
         allowed = _SLACK * np.where(chaotic, spread.max(initial=0, where=chaotic), spread) + step
-        near = (_distance(found, expected) <= allowed) & (allowed > 0)
+        near = (np.abs(widened(found) - widened(expected)) <= allowed) & (allowed > 0)
     return np.asarray(wrong & ~near)
 
 

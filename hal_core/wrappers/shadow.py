@@ -1,6 +1,6 @@
 """`HAL_SHADOW=1`: a plugin that repeats each operation on the host, and raises at the first that differs.
 
-It keeps no copy of device memory. Each operation is judged alone, from what its operands held just before it, so
+It keeps no copy of device memory. Each operation is checked alone, from what its operands held just before it, so
 rounding does not pile up, unwritten outputs compare equal, and other libraries may write to the arrays.
 """
 
@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
-import threading
 import warnings
 from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hal_core as hal
-from hal_core.plugin import BlasCall, Handle, Launcher, assign_host
+from hal_core.plugin import BlasCall, ForkSafeLock, Handle, Launcher, assign_host
 from hal_core.wrappers import algebra, describe
 from hal_core.wrappers.describe import operand
 from hal_core.wrappers.forwarding import (
@@ -40,16 +38,16 @@ class ShadowError(hal.HalError):
     """An operation gave one result on its device and another on the host."""
 
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 """Operations run one at a time, so that no other thread changes an operand between two looks at it."""
 _numbers = itertools.count(1)
-_bare: dict[tuple[str, hal.Device], Any] = {}
+_unwrapped_providers: dict[tuple[str, hal.Device], Any] = {}
 """Providers without any wrapper. The shadow's own reads and launches go to these."""
 
 
 def _unwrapped(hook: str, device: hal.Device) -> Any:
     device.provider(hook)
-    return _bare[hook, device]
+    return _unwrapped_providers[hook, device]
 
 
 def _host() -> Launcher:
@@ -64,8 +62,8 @@ class _Shadowed(WrappedProvider):
     def _snapshot(self, arrays: Sequence[hal.Array], stream: Handle) -> Snapshot:
         return Snapshot(_unwrapped("hal_memory", self._device), arrays, stream)
 
-    def _judge(self, operation: str, *results: tuple[str, NDArray[Any], NDArray[Any], NDArray[np.bool_]]) -> None:
-        """Each result is a name, what the device has, what the host has, and where those count as different."""
+    def _compare(self, operation: str, *results: tuple[str, NDArray[Any], NDArray[Any], NDArray[np.bool_]]) -> None:
+        """Raise if a result differs. Each is a name, the device's values, the host's, and a mask of the wrong ones."""
         number = next(_numbers)
         for name, found, expected, wrong in results:
             if wrong.any():
@@ -76,8 +74,8 @@ class _Shadowed(WrappedProvider):
                     f"{np.count_nonzero(wrong)} of {wrong.size} elements differ"
                 )
 
-    def _judge_bytes(self, operation: str, found: NDArray[np.uint8], expected: NDArray[np.uint8]) -> None:
-        self._judge(operation, ("bytes", found, expected, found != expected))
+    def _compare_bytes(self, operation: str, found: NDArray[np.uint8], expected: NDArray[np.uint8]) -> None:
+        self._compare(operation, ("bytes", found, expected, found != expected))
 
 
 class _Memory(_Shadowed):
@@ -85,19 +83,19 @@ class _Memory(_Shadowed):
         with _lock:
             self._inner.upload(dst, offset, src, stream)
             found = self._read(dst, offset, src.size, stream)
-            self._judge_bytes(f"upload of {src.size} bytes at offset {offset}", found, src)
+            self._compare_bytes(f"upload of {src.size} bytes at offset {offset}", found, src)
 
     def download(self, dst: NDArray[np.uint8], src: Handle, offset: int, stream: Handle) -> None:
         with _lock:
             self._inner.download(dst, src, offset, stream)
             expected = self._read(src, offset, dst.size, stream)
-            self._judge_bytes(f"download of {dst.size} bytes at offset {offset}", dst, expected)
+            self._compare_bytes(f"download of {dst.size} bytes at offset {offset}", dst, expected)
 
     def copy(self, dst: Handle, dst_offset: int, src: Handle, src_offset: int, size: int, stream: Handle) -> Any:
         with _lock:
             if done := self._inner.copy(dst, dst_offset, src, src_offset, size, stream):
                 found, expected = self._read(dst, dst_offset, size, stream), self._read(src, src_offset, size, stream)
-                self._judge_bytes(f"copy of {size} bytes from offset {src_offset} to {dst_offset}", found, expected)
+                self._compare_bytes(f"copy of {size} bytes from offset {src_offset} to {dst_offset}", found, expected)
             return done
 
     def assign(self, dst: hal.Array, src: hal.Array, stream: Handle) -> Any:
@@ -107,7 +105,7 @@ class _Memory(_Shadowed):
                 expected = np.empty_like(found)
                 assign_host(expected, source)
                 wrong = unequal(found, expected) & _has_defined_cast(source, dst.dtype)
-                self._judge(f"assign of {operand(src)} to {operand(dst)}", ("dst", found, expected, wrong))
+                self._compare(f"assign of {operand(src)} to {operand(dst)}", ("dst", found, expected, wrong))
             return done
 
     def fill(self, dst: hal.Array, value: Any, stream: Handle) -> Any:
@@ -115,14 +113,13 @@ class _Memory(_Shadowed):
             if done := self._inner.fill(dst, value, stream):
                 (found,) = self._snapshot([dst], stream).copies()
                 expected = np.broadcast_to(value, dst.shape)
-                self._judge(
-                    f"fill of {operand(dst)} with {value!s}", ("dst", found, expected, unequal(found, expected))
-                )
+                wrong = unequal(found, expected)
+                self._compare(f"fill of {operand(dst)} with {value!s}", ("dst", found, expected, wrong))
             return done
 
 
 def _has_defined_cast(source: NDArray[Any], dtype: np.dtype[Any]) -> Any:
-    """Processors disagree on what integer a float becomes if it does not fit."""
+    """Where a cast has one right result. Processors disagree on a float that does not fit an integer."""
     if dtype.kind not in "iu" or source.dtype.kind in "biu":
         return True
     with np.errstate(all="ignore"):
@@ -172,7 +169,7 @@ class _Launcher(_Shadowed, WrappedLauncher):
             names = [param.name for param, x in zip(program.params, values, strict=True) if isinstance(x, hal.Array)]
             listed = ", ".join(f"{name}: {text}" for name, text in describe.arguments(program, values).items())
             operation = f"launch of kernel {program.name}({listed}) over {ndrange}, from {describe.place(program)}"
-            self._judge(operation, *zip(names, found, expected, wrong, strict=False))
+            self._compare(operation, *zip(names, found, expected, wrong, strict=False))
 
 
 class _Rng(_Shadowed):
@@ -186,7 +183,7 @@ class _Rng(_Shadowed):
             draw = _unwrapped("hal_rng", host.device).fill
             draw(hal.asarray(expected, copy=False), distribution, parameters, key, counter, host.handle)
             operation = f"draw of {distribution} into {operand(out)} with key {key} from counter {counter}"
-            self._judge(operation, ("out", found, expected, unequal(found, expected)))
+            self._compare(operation, ("out", found, expected, unequal(found, expected)))
 
 
 class _Blas(_Shadowed):
@@ -200,11 +197,10 @@ class _Blas(_Shadowed):
         with _lock:
             before = self._snapshot(arrays, stream).copies()
             run(stream, *operands)
-            outputs = algebra.compare(
-                routine, operands[: -len(arrays)], before, self._snapshot(arrays, stream).copies()
-            )
+            after = self._snapshot(arrays, stream).copies()
+            outputs = algebra.compare(routine, operands[: -len(arrays)], before, after)
             operation = f"BLAS {routine}({', '.join(map(operand, operands))})"
-            self._judge(operation, *[("output", *output) for output in outputs])
+            self._compare(operation, *[("output", *output) for output in outputs])
 
 
 class _Transport(_Shadowed):
@@ -214,25 +210,20 @@ class _Transport(_Shadowed):
             if done := self._inner.copy_from_peer(dst, src, stream):
                 found = self._read(dst.handle, dst.offset, dst.nbytes, stream)
                 expected = read(_unwrapped("hal_memory", src.device), src.handle, src.offset, src.nbytes, theirs)
-                self._judge_bytes(f"copy of {operand(src)} from {src.device}", found, expected)
+                self._compare_bytes(f"copy of {operand(src)} from {src.device}", found, expected)
             return done
 
 
 def _keeping(hook: str) -> Callable[..., Any]:
+    """A hook wrapper, inside all others, that notes the provider."""
+
     @hal.hookimpl(wrapper=True, trylast=True, specname=hook)
     def innermost(device: hal.Device) -> Generator[None, Any, Any]:
-        _bare[hook, device] = provider = yield
+        _unwrapped_providers[hook, device] = provider = yield
         return provider
 
     return innermost
 
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_after_fork)
 
 keep_memory = _keeping("hal_memory")
 keep_launcher = _keeping("hal_launcher")

@@ -38,13 +38,11 @@ class _Span:
 
 
 def _span(array: hal.Array) -> _Span:
+    on_host = array.device.supports(capabilities.HOST_MEMORY)
+    space, origin = (None, array.handle) if on_host else (key_of(array.handle), 0)
     reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
-    space, origin = (
-        (None, array.handle) if array.device.supports(capabilities.HOST_MEMORY) else (key_of(array.handle), 0)
-    )
-    first = origin + array.offset
-    low, high = sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
-    return _Span(space, first + low, first + high + array.itemsize, array.handle, origin)
+    low, high = (origin + array.offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+    return _Span(space, low, high + array.itemsize, array.handle, origin)
 
 
 def _merged(spans: Sequence[_Span]) -> list[_Span]:

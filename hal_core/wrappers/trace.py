@@ -24,7 +24,6 @@ T = TypeVar("T")
 
 _timeline = Timeline(os.environ["HAL_TRACE"])
 atexit.register(_timeline.finish)
-os.register_at_fork(after_in_child=_timeline.forked)
 
 
 class _Traced(WrappedProvider):
@@ -100,16 +99,16 @@ class _Launcher(_Traced, WrappedLauncher):
         return self._record("native function", {}, stream, lambda: self._inner.call_native(function))
 
     def check(self, stream: Handle) -> None:
-        _timeline.settle(self._device, stream)
+        _timeline.flush(self._device, stream)
         self._inner.check(stream)
 
     def forget(self, stream: Handle) -> None:
-        _timeline.settle(self._device, stream, ended=True)
+        _timeline.flush(self._device, stream, ended=True)
         self._inner.forget(stream)
 
 
 class _Rng(_Traced):
-    """Serves for a vendor's engine too, whose `fill` starts and ends with the same parameters."""
+    """Wraps a vendor's engine too, whose `fill` starts and ends with the same parameters."""
 
     _category = "rng"
 
