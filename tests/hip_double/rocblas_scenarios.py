@@ -112,6 +112,55 @@ def multiplies(*expected):
         assert reason in state and state.startswith("missing") == bool(reason)
 
 
+def captured_axpy_and_gemv():
+    """The graph of the two calls, and their outputs after two replays."""
+    random = np.random.default_rng(0)
+    a, x, y, z = (hal.array(random.random(shape, np.float32), device="rocm:0") for shape in ((9, 300), 300, 300, 9))
+    expected = a.numpy() @ (y.numpy() + 0.6 * x.numpy())
+    with hal.capture("rocm:0") as graph:
+        blas.axpy(0.3, x, y)
+        blas.gemv(a, y, z)
+    graph.replay()
+    graph.replay()
+    assert np.allclose(z.numpy(), expected, rtol=1e-4)
+    return graph, y.numpy(), z.numpy()
+
+
+def captures_kernels():
+    graph, y, z = captured_axpy_and_gemv()
+    assert handles() == 0, "rocBLAS was called"
+    print([step.ndrange for step in graph._recorded.steps], y.tobytes().hex(), z.tobytes().hex())
+
+
+def replays_through_a_wrapper():
+    called = []
+
+    class Counting:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        def prepare(self, call):
+            run = self.inner.prepare(call)
+
+            def counted(*arguments):
+                called.append(call.routine)
+                run(*arguments)
+
+            return counted
+
+    class Plugin:
+        @hal.hookimpl(wrapper=True)
+        def hal_blas(self):
+            return Counting((yield))
+
+    hal.register(Plugin())
+    captured_axpy_and_gemv()
+    assert called == ["axpy", "gemv"] * 2 and handles() == 1
+
+
 def is_strict():
     x = hal.array(np.ones(32), device="rocm:0")
     library, handle = rocblas(), ctypes.c_void_p()

@@ -1,5 +1,6 @@
 """Layer 5 for rocBLAS. The bodies are in hip_double/rocblas_scenarios.py."""
 
+import json
 import shutil
 
 import pytest
@@ -22,6 +23,19 @@ def test_each_version_finds_its_own(install, version, gpus):
 
 def test_rocm_warns_once_and_works_without_rocblas(install, tmp_path):
     scenario(without(install(), tmp_path, "librocblas*"), "is_missing")
+
+
+def test_tracing_changes_neither_the_steps_nor_the_bits_of_a_capture(install, tmp_path):
+    trace = tmp_path / "trace.json"
+    plain = scenario(install(), "captures_kernels").stdout
+    assert plain and scenario(install(), "captures_kernels", env={"HAL_TRACE": str(trace)}).stdout == plain
+    categories = {event.get("cat") for event in json.loads(trace.read_text())["traceEvents"]}
+    assert "launch" in categories and "blas" not in categories
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_plugins_wrapper_is_called_at_each_replay(install, tmp_path, traced):
+    scenario(install(), "replays_through_a_wrapper", env={"HAL_TRACE": str(tmp_path / "trace.json") if traced else ""})
 
 
 def with_catalogues(root, tmp_path, *names):
