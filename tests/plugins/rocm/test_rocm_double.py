@@ -57,7 +57,7 @@ def test_the_launch_path_for_a_single_gpu(install, name):
 
 
 def test_native_code_runs_on_a_gpu_that_is_not_the_current_one(install, tmp_path):
-    tests = hip_double.SOURCES.with_name("test_native.py")
+    tests = hip_double.SOURCES.parent / "kernels/test_native.py"
     python(install(), "-m", "pytest", tests, "--hal-device=rocm:1", f"--basetemp={tmp_path}/inner")
 
 
