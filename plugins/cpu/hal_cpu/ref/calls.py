@@ -14,7 +14,7 @@ import hal_core as hal
 from hal_core.plugin.codegen import Site
 from hal_cpu.ref import numbers
 from hal_cpu.ref.arrays import View, position
-from hal_cpu.ref.items import Meeting, Scheduler
+from hal_cpu.ref.items import Barrier, Scheduler
 from hal_cpu.ref.numbers import Function
 from hal_cpu.ref.races import History
 
@@ -52,7 +52,7 @@ _COMBINATIONS: dict[Function, Callable[[list[Any]], Sequence[Any]]] = {
     hal.group_max: functools.partial(_extreme, np.maximum),
 }
 
-MEETINGS = (hal.barrier, hal.group_broadcast, *_COMBINATIONS)
+BARRIERS = (hal.barrier, hal.group_broadcast, *_COMBINATIONS)
 """The functions that are barriers."""
 
 _ATOMICS: dict[Function, Function] = {
@@ -101,18 +101,18 @@ class Call(dict[Any, Function]):
         self.scheduler, self.site, self.kind = scheduler, site, kind
 
     def __missing__(self, function: Any) -> Function:
-        found = self._of_items(function) or self._of_numbers(function)
+        found = self._intrinsic(function) or self._arithmetic(function)
         if isinstance(getattr(function, "__self__", None), int | float | complex | np.generic):
             return found  # A method of one number, which will not come again.
         return self.setdefault(function, found)
 
-    def _of_items(self, function: Any) -> Function | None:
+    def _intrinsic(self, function: Any) -> Function | None:
         scheduler, site = self.scheduler, self.site
         if function is hal.barrier or function in _COMBINATIONS:
-            return functools.partial(scheduler.meet, Meeting(site, _COMBINATIONS.get(function)))
+            return functools.partial(scheduler.arrive, Barrier(site, _COMBINATIONS.get(function)))
         if function is hal.group_broadcast:
-            meeting, size = Meeting(site, _broadcast), scheduler.group_size
-            return lambda value, source=0: scheduler.meet(meeting, (value, position(source, size, "the group")))
+            barrier, size = Barrier(site, _broadcast), scheduler.group_size
+            return lambda value, source=0: scheduler.arrive(barrier, (value, position(source, size, "the group")))
         if combine := _ATOMICS.get(function):
             reads = function is not hal.atomic_exchange  # An exchange is also the way to store atomically.
             return lambda array, index, value: array.update(index, site, combine, reads, value)
@@ -131,7 +131,7 @@ class Call(dict[Any, Function]):
             arrays[id(self)] = View.new("a shared array", shape, dtype, history, self.scheduler)
         return arrays[id(self)]
 
-    def _of_numbers(self, function: Function) -> Function:
+    def _arithmetic(self, function: Function) -> Function:
         checked, kind = self.scheduler.program.checked, self.kind
         if found := numbers.library(checked).get(function):
             return found

@@ -17,7 +17,7 @@ from typing import Any, NoReturn, TypeVar
 from hal_core.plugin.codegen import Inlined, Program, Site
 from hal_cpu.ref import numbers
 from hal_cpu.ref.arrays import Target, View, position
-from hal_cpu.ref.calls import MEETINGS, Call
+from hal_cpu.ref.calls import BARRIERS, Call
 from hal_cpu.ref.faults import Fault
 from hal_cpu.ref.items import Scheduler
 from hal_cpu.ref.polling import PollingLoop, polls
@@ -73,20 +73,20 @@ def _is_path(node: ast.expr) -> bool:
     return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_path(node.value))
 
 
-def _meets(record: Inlined, tree: ast.AST) -> bool:
+def _has_barrier(record: Inlined, tree: ast.AST) -> bool:
     """Whether there may be a barrier or a group operation in `tree`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Call):
             if callee := record.calls.get(node):
-                if _meets(callee, callee.tree):
+                if _has_barrier(callee, callee.tree):
                     return True
-            elif record.constants.get(node.func, record.names.get(getattr(node.func, "id", ""))) in MEETINGS:
+            elif record.constants.get(node.func, record.names.get(getattr(node.func, "id", ""))) in BARRIERS:
                 return True
     return False
 
 
 class _Rewriter:
-    """`caller` is the site of the call of this function, where it is reported if it is one of hal-core's own."""
+    """Rewrites one function. Faults in one of hal-core's own are reported at `caller`, the site of its call."""
 
     def __init__(self, record: Inlined, scheduler: Scheduler, caller: Site | None) -> None:
         self.record, self.scheduler, self.kinds = record, scheduler, record.kinds
@@ -158,10 +158,10 @@ class _Rewriter:
 
     # Expressions
 
-    def _meeting_of_paths(self, node: ast.expr) -> ast.expr:
+    def _copy_joined(self, node: ast.expr) -> ast.expr:
         return self.joined(self.copy(node), self.kinds.get(node))
 
-    _boolop = _meeting_of_paths
+    _boolop = _copy_joined
 
     def _ifexp(self, node: ast.IfExp) -> ast.expr:
         """`(test and (value,) or ... or (last,))[0]`, since a long chain nests too deeply."""
@@ -174,7 +174,7 @@ class _Rewriter:
         return self.joined(ast.Subscript(chosen, ast.Constant(0), ast.Load()), self.kinds.get(node))
 
     def _compare(self, node: ast.Compare) -> ast.expr:
-        return self._meeting_of_paths(node) if len(node.ops) > 1 else self.copy(node)
+        return self._copy_joined(node) if len(node.ops) > 1 else self.copy(node)
 
     def _attribute(self, node: ast.Attribute) -> ast.expr:
         frozen = node in self.record.constants and node not in self.kinds and _is_path(node)
@@ -302,11 +302,11 @@ class _Rewriter:
         return self.loop(node, ast.While(ast.Constant(True), body, []))
 
     def loop(self, node: ast.stmt, new: ast.For | ast.While) -> list[ast.stmt]:
-        """Count the rounds of a loop that holds a barrier: the items of a group must reach it in the same one."""
-        if not _meets(self.record, node):
+        """Count the iterations of a loop that holds a barrier: a group's items must reach it in the same one."""
+        if not _has_barrier(self.record, node):
             return [self.watched(node, new), *self.joins(node)]
         self.loops.append(key := object())
-        new.body.insert(0, ast.Expr(self.call(functools.partial(self.scheduler.begin_round, key))))
+        new.body.insert(0, ast.Expr(self.call(functools.partial(self.scheduler.begin_iteration, key))))
         return [new, self.end_loop(key), *self.joins(node)]
 
     def end_loop(self, key: object) -> ast.stmt:

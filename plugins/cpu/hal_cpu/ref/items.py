@@ -28,7 +28,7 @@ _POLL_COST = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Meeting:
+class Barrier:
     """One barrier or group operation in the source. `combine` maps the items' values to their results."""
 
     site: Site
@@ -37,12 +37,12 @@ class Meeting:
 
 @dataclass(slots=True, eq=False)
 class Group:
-    """A work-group, past `phase` barriers. The items in `waiting` are at `meeting`, and `left` returned first."""
+    """A work-group, past `phase` barriers. The items in `waiting` are at `barrier`, and `left` returned first."""
 
     index: tuple[int, ...]
     number: int
     phase: int = 0
-    meeting: Meeting | None = None
+    barrier: Barrier | None = None
     waiting: list[Item] = field(default_factory=list)
     left: Item | None = None
     shared: dict[object, Any] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Group:
 
 @dataclass(slots=True, eq=False)
 class Item:
-    """A work-item. `trips` counts its iterations of each enclosing loop that holds a barrier.
+    """A work-item. `iterations` counts its iterations of each enclosing loop that holds a barrier.
 
     `visits` are the polling loops that it is in. Since the last barrier, it has left those in `departed`, and it first
     changed memory at `active_since`.
@@ -63,7 +63,7 @@ class Item:
     valid: bool
     grouped: bool
     time_slice: int = _TIME_SLICE
-    trips: dict[object, int] = field(default_factory=dict)
+    iterations: dict[object, int] = field(default_factory=dict)
     visits: list[Visit] = field(default_factory=list)
     departed: frozenset[object] = frozenset()
     active_since: int = 0
@@ -200,46 +200,46 @@ class Scheduler:
     def _leave(self, item: Item) -> None:
         group = item.group
         group.left = group.left or item
-        if group.meeting:
-            raise _divergence(f"{group.waiting[0]} waits here, but {item} has returned", group.meeting)
+        if group.barrier:
+            raise _divergence(f"{group.waiting[0]} waits here, but {item} has returned", group.barrier)
 
-    def meet(self, meeting: Meeting, value: Any = None) -> Any:
+    def arrive(self, barrier: Barrier, value: Any = None) -> Any:
         """Wait for the whole group, and return this item's share of the result."""
         item = self.item
         group = item.group
         waiting = group.waiting
         if group.left:
-            raise _divergence(f"{item} waits here, but {group.left} has returned", meeting)
-        if group.meeting is None:
-            group.meeting = meeting
-        elif group.meeting is not meeting:
-            other = location(group.meeting.site)
-            raise _divergence(f"{item} waits here, but {waiting[0]} waits at another, {other}", meeting)
-        elif item.trips != waiting[0].trips:
-            raise _divergence(f"{item} and {waiting[0]} get here in different rounds of a loop", meeting)
+            raise _divergence(f"{item} waits here, but {group.left} has returned", barrier)
+        if group.barrier is None:
+            group.barrier = barrier
+        elif group.barrier is not barrier:
+            other = location(group.barrier.site)
+            raise _divergence(f"{item} waits here, but {waiting[0]} waits at another, {other}", barrier)
+        elif item.iterations != waiting[0].iterations:
+            raise _divergence(f"{item} and {waiting[0]} get here in different rounds of a loop", barrier)
         item.value, item.departed, item.active_since = value, frozenset(), 0
         waiting.append(item)
         if len(waiting) == self.group_size:
-            self._release(group, meeting)
+            self._release(group, barrier)
         self._hub.switch()
         return item.value
 
-    def _release(self, group: Group, meeting: Meeting) -> None:
+    def _release(self, group: Group, barrier: Barrier) -> None:
         items = group.waiting
-        if meeting.combine:
+        if barrier.combine:
             items.sort(key=lambda item: item.number)
-            for item, result in zip(items, meeting.combine([item.value for item in items]), strict=True):
+            for item, result in zip(items, barrier.combine([item.value for item in items]), strict=True):
                 item.value = result
-        group.meeting, group.waiting = None, []
+        group.barrier, group.waiting = None, []
         group.phase += 1
         self._ready.extend(items)
 
-    def begin_round(self, loop: object) -> None:
-        trips = self.item.trips
-        trips[loop] = trips.get(loop, 0) + 1
+    def begin_iteration(self, loop: object) -> None:
+        iterations = self.item.iterations
+        iterations[loop] = iterations.get(loop, 0) + 1
 
     def end_loop(self, loop: object) -> None:
-        self.item.trips.pop(loop, None)
+        self.item.iterations.pop(loop, None)
 
     def after_atomic(self, changed: bool) -> None:
         item = self.item
@@ -259,5 +259,5 @@ class Scheduler:
         self._hub.switch()
 
 
-def _divergence(detail: str, meeting: Meeting) -> Fault:
-    return Fault(hal.KernelError, f"divergent barrier: {detail}", meeting.site)
+def _divergence(detail: str, barrier: Barrier) -> Fault:
+    return Fault(hal.KernelError, f"divergent barrier: {detail}", barrier.site)
