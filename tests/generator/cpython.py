@@ -217,6 +217,10 @@ class Oracle:
                 return Outcome(None, OverflowError, line, "as a Python int does not fit a join")
             # NumPy only warns of an integer division by zero, which the manual makes an error.
             return Outcome(None, ZeroDivisionError if isinstance(error, FloatingPointError) else type(error), line)
+        except TypeError:  # Unjoined, a Python int can reach `np.clip` with a uint64, and come out as a float.
+            if promoting:
+                raise
+            return Outcome(None, TypeError)
         return Outcome({name: array[:, self.item] for name, array in outputs.items()})
 
     def outcome(self, item, arguments):

@@ -9,7 +9,22 @@ from __future__ import annotations
 from collections.abc import Set
 
 from hal_core.compiler import ir
-from hal_core.compiler.ir import Access, Block, Effect, If, Let, Loop, LoopMode, Op, Reduce, Stmt, Value, Var, ops
+from hal_core.compiler.ir import (
+    Access,
+    Block,
+    Effect,
+    If,
+    Let,
+    Loop,
+    LoopMode,
+    Op,
+    Reduce,
+    Stmt,
+    Value,
+    Var,
+    dependence,
+    ops,
+)
 from hal_core.compiler.passes import affine
 from hal_core.compiler.passes.simplify import simplify
 
@@ -87,13 +102,24 @@ class Converger:
         worthwhile = ops.TRUE if Effect.SYNCHRONIZES in loop.effects else self._worthwhile(loop)
         if worthwhile is ops.FALSE:
             return [loop]
-        inside = loop.map_blocks(self.block)
+        inside = loop.map_blocks(self._inside(loop).block)
         if worthwhile is ops.TRUE:
             return self._in_step(inside)
         results = tuple(Var(var.type, var.name, (var.low, var.high)) for var in loop.results)
         together = Block(tuple(self._in_step(inside.replace(results=results))), results)
         apart = simplify(Block((loop,), loop.results), unroll=False)
         return [If(worthwhile, together, apart, loop.results)]
+
+    def _inside(self, loop: Loop) -> Converger:
+        """For the body of a loop in step. An item that has finished keeps its carried variables, so they all vary."""
+        control = ir.free_of(loop.control)
+
+        def with_carried(varying: Set[Var]) -> Set[Var]:
+            if varying.isdisjoint(control):
+                return varying
+            return dependence.dependents(loop.block, {*varying, *loop.block.params[1:]})
+
+        return Converger(self.lane, with_carried(self.varying), with_carried(self.by_lane))
 
     def _worthwhile(self, loop: Loop) -> Value:
         """The condition, alike for all items, under which a loop without a barrier should run in step."""

@@ -21,7 +21,7 @@ from hal_core.compiler.ir.values import BOOL, F32, F64, I32, I64, U32, U64, Cons
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
-_WHOLE_DOUBLES = 1 << 53
+_WHOLE_FLOATS, _WHOLE_DOUBLES = 1 << 24, 1 << 53
 
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne", "min", "max"})
@@ -240,9 +240,21 @@ def _cast(name: str, a: Value, to: Type) -> Value | None:
             return cast(inner.args[0], to)
     if a.type.kind == "f" and a.type.bits == 16 and to is not F32:
         return cast(cast(a, F32), to)
-    if to.kind == "f" and to.bits == 16 and a.type is not F32 and (a.type.name, to.name) != ("float64", "float16"):
-        return cast(cast(a, F32), to)
+    if to.kind == "f" and to.bits == 16 and a.type.integral:
+        inexact = to.name == "bfloat16" and max(-a.low, a.high) > _WHOLE_FLOATS
+        return cast(_off_false_ties(a) if inexact else cast(a, F32), to)
     return None
+
+
+def _off_false_ties(a: Value) -> Value:
+    """An integer as a float32 that is halfway between two bfloat16 numbers only if the integer is."""
+    near = cast(a, F32)
+    bits, one = make("bitcast", near, to=U32), const(U32, 1)
+    halfway = make("eq", make("and", bits, const(U32, 0xFFFF)), const(U32, 0x8000))
+    back = cast(select(halfway, near, const(F32, 0)), a.type)
+    farther = select(lt(a, const(a.type, 0)), lt(a, back), lt(back, a))
+    moved = select(farther, add(bits, one), sub(bits, one))
+    return make("bitcast", select(conjoin([halfway, make("ne", a, back)]), moved, bits), to=F32)
 
 
 def _nonzero(a: Value) -> Value:

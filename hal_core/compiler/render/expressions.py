@@ -52,7 +52,7 @@ _BODIES = {
     "from_bfloat16": "return {FLOAT}((u32)a << 16);",
     "to_bfloat16": "u32 bits = {BITS}(a); "
     "return (u16)((a != a ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16);",
-    # Rounding to odd keeps the second rounding, to float16, from going the wrong way.
+    # Rounding to odd keeps the second rounding, to 16 bits, from going the wrong way.
     "to_odd": "f32 near = (f32)a; f64 back = near; u32 bits = {BITS}(near); "
     "return {FLOAT}(back != a && a == a ? (bits - ((a < 0 ? -back : back) > (a < 0 ? -a : a))) | 1 : bits);",
 }

@@ -53,6 +53,30 @@ def while_runs_a_different_number_of_times_for_each_item(device: hal.Device) -> 
 
 
 @case()
+def an_inner_loop_counts_to_what_an_uneven_outer_loop_carries(device: hal.Device) -> None:
+    def tally(out: Any, i: Any) -> None:
+        rounds = 0
+        for _ in range(i % 5):
+            rounds += 2
+            for j in range(rounds):
+                out[i] += j
+            left = rounds
+            while left > 0:
+                left -= 3
+                out[i] += 100
+
+    @hal.kernel
+    def tally_all(out: Any) -> None:
+        tally(out, hal.global_id())
+
+    out, expected = hal.zeros(70, "int64"), np.zeros(70, np.int64)
+    tally_all(out, ndrange=70)
+    for i in range(70):
+        tally(expected, i)
+    equal(out, expected)
+
+
+@case()
 def range_takes_any_start_stop_and_step(device: hal.Device) -> None:
     def sums(n: Any) -> Any:
         up = down = either = 0
