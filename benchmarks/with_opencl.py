@@ -20,8 +20,9 @@ MACROS = """#define KERNEL __kernel void
 SOURCE = Path(__file__).with_name("kernels.cl").read_text()
 
 platform = next(each for each in cl.get_platforms() if "Intel" in each.name)
-queue = cl.CommandQueue(cl.Context(platform.get_devices(cl.device_type.CPU)))
-program = cl.Program(queue.context, MACROS + SOURCE).build()
+context = cl.Context(platform.get_devices(cl.device_type.CPU))
+queue = cl.CommandQueue(context)
+program = cl.Program(context, MACROS + SOURCE).build()
 
 
 def make(name: str, *host: Any) -> Job:

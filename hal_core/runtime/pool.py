@@ -123,7 +123,7 @@ class Pool:
 
     def take(self, size: int, kind: Kind, queue: Queue) -> Buffer:
         """A buffer of exactly `size` bytes, which `block_size` has rounded, ready for use on `queue`."""
-        keeper = _blank(_BlockKeeper)
+        keeper = _BlockKeeper()
         keeper.token = _new_token()
         with self.lock:
             try:

@@ -1,5 +1,6 @@
 """`ref` as an oracle: what it computes, what it diagnoses, and what it must let pass."""
 
+import gc
 import inspect
 import math
 from typing import NamedTuple
@@ -339,6 +340,8 @@ class TestDiagnoses:
         assert "read of unwritten memory" in failure(hal.KernelError, evaluate, zeros(1), read, x, 0)
 
     def test_memory_from_the_pool_is_unwritten_again(self):
+        gc.collect()  # Else the pool may hand out the block of an earlier test's array.
+        hal.device("ref").trim()
         used = zeros(4, np.float32)
         handle = used.handle
         used.free()

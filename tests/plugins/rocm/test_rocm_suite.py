@@ -39,13 +39,17 @@ def certify(install, version, wave):
     return once(folder, run)
 
 
-@pytest.mark.parametrize(("version", "wave"), MACHINES)
+@pytest.mark.parametrize(
+    ("version", "wave"),
+    [pytest.param(*each, marks=() if each == ("6.4", 64) else pytest.mark.matrix) for each in MACHINES],
+)
 def test_rocm_is_certified(install, version, wave):
     report = json.loads((certify(install, version, wave) / "report.json").read_text())
     assert report["info"]["wave_size"] == wave and len(report["results"]) == len(conformance.select())
     assert report["counts"]["passed"] >= 0.97 * len(report["results"])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "architecture"),
     [
