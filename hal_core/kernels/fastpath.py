@@ -75,9 +75,8 @@ class FastPath:
     def array(self, given: str) -> Operand:
         """Guard that an argument is an array of ours, or one of NumPy's that `cpu` can use in place."""
         x = self._operand()
-        self.guards.append(
-            f"({x.buffer} := ({x.array} := {given} if type({given}) is Array else borrowed({given}))._buffer)"
-        )
+        ours = f"({x.array} := {given} if type({given}) is Array else borrowed({given}))"
+        self.guards.append(f"({x.buffer} := {ours}._buffer) is not None")
         return x
 
     def number(self, given: str, kind: type) -> None:
@@ -108,22 +107,22 @@ class FastPath:
         return x
 
     def run(self, work: str, reads: Sequence[str], writes: Sequence[str], device: Device | None = None) -> None:
-        """Do `work`, in which `{queue}` is the current queue of `device`, or else the plan's, in stream order."""
-        queue, queues, only = "queue", "queue.queues", None
+        """Do `work`, in stream order. `{stream}` in it is the current stream of `device`, or else the plan's."""
+        queue, stream, queues, only = "queue", "queue.handle", "queue.queues", None
         if device:
             known = device._queues
             queues, only = self.name(known), known.only
             if only and device.origin.survives_fork:
-                queue = self.name(only)
+                queue, stream = self.name(only), self.name(only.handle)
             else:  # `Queues.current`, which refuses a lost device, with no call for a thread's default stream.
                 self.body += [
                     f"owner = not {self.name(known.entered.get)}() and getattr({self.name(known.local)}, 'owner', 0)",
                     f"queue = owner.queue if owner else {self.name(known.current)}()",
                 ]
         self.body += ordering.source(
-            [work.format(queue=queue)],
+            [work.format(stream=stream)],
             [*writes, *reads],
-            written=writes,
+            written=[x for x in writes if x not in self.globals or self.globals[x].on_write],  # A global is fixed.
             computed=writes,
             queue=queue,
             queues=queues,
@@ -141,7 +140,7 @@ class FastPath:
         """The function, which gives the value of `declined` if a guard fails."""
         head = [
             "try:",
-            f"    accepted = {' and '.join(self.guards)}",
+            f"    accepted = True if {' and '.join(self.guards)} else False",  # Tests that only jump are faster.
             "except (AttributeError, KeyError, TypeError, ValueError):",
             "    accepted = False",
             f"if not accepted: return {declined}",

@@ -87,7 +87,7 @@ def launcher(
         path.apart(path.arrays[k], path.arrays[j])
     path.guards.append(f"(run := {path.name(variant.plans.get)}(ndrange if group is None else (ndrange, group, None)))")
     buffers = {k: x.buffer for k, x in path.arrays.items()}
-    _run(path, variant, f"run({{queue}}.handle, {', '.join(path.leaves)})", buffers)
+    _run(path, variant, f"run({{stream}}, {', '.join(path.leaves)})", buffers)
     return path.define(function, parameters, ("ndrange", "group"), general)
 
 
@@ -117,6 +117,6 @@ def prepared(variant: Variant, ndrange: Shape) -> Callable[..., None]:
     leaves = "".join(f"a{k}, " for k in range(len(variant.program.params)))
     path.body.append(f"if ACTIVE and {path.name(variant.record)}({path.name(ndrange)}, ({leaves})): return")
     path.body += [f"b{k} = a{k}._buffer" for k, _ in variant.arrays]
-    work = f"{path.name(variant.plan(ndrange))}({{queue}}.handle, {leaves})"
+    work = f"{path.name(variant.plan(ndrange))}({{stream}}, {leaves})"
     _run(path, variant, work, {k: f"b{k}" for k, _ in variant.arrays})
     return path.function(leaves)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -179,10 +180,10 @@ class CpuExecutable(Executable):
     def bind(self, ndrange: tuple[int, ...], stream: int, arguments: Sequence[Any]) -> Callable[[], None]:
         if self.prints or self._for_short_rows(ndrange):
             return super().bind(ndrange, stream, arguments)
-        run, params = self.run, self.pack(header(ndrange, self._words(ndrange)), *arguments)
+        run = functools.partial(self.run, self.pack(header(ndrange, self._words(ndrange)), *arguments))
 
         def launch() -> None:
-            if report := run(params):
+            if report := run():
                 self._finish(report, None)
 
         return launch
