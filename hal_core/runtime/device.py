@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -33,9 +32,7 @@ class Device:
         self._lock = ForkSafeLock()
         self._host = capabilities.HOST_MEMORY in info.capabilities
         self._queues = Queues(self, backend.streams(index))
-        fixed = self._queues.only if self.origin.survives_fork else None
-        self._queue: Callable[[], Queue] = itertools.repeat(fixed).__next__ if fixed else self._queues.current
-        """Gives the current queue. One that never changes comes without a call of Python code."""
+        self._queue: Callable[[], Queue] = self._queues.current
         self._pool = Pool(self)
         after_fork(self._forked)
 
