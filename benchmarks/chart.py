@@ -35,7 +35,7 @@ def main() -> None:
         for row, value in enumerate(values):
             panel.annotate(f" {value:g}", (max(value, 1), row), va="center")
         panel.axvline(1, color="black", linewidth=0.6)
-        panel.set(xscale="log", xlim=(0.7, 2 * max(values)), title=f"{section}: times the best of\n{peers}")
+        panel.set(xscale="log", xlim=(0.4, 2 * max(values)), title=f"{section}: times the best of\n{peers}")
         panel.invert_yaxis()
         panel.xaxis.set_visible(False)
         panel.spines[:].set_visible(False)

@@ -64,7 +64,7 @@ def blas(t, n):
 
 
 def draws(t, n):
-    hal.Generator(n).random(out=hal.from_dlpack(u := t * 2))
+    hal.Generator(n, device="cpu").random(out=hal.from_dlpack(u := t * 2))
     return u + 1
 
 
