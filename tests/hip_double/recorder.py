@@ -6,6 +6,7 @@ Each becomes a JSON file in the folder $HIP_DOUBLE_RECORD, with its source, its 
 import hashlib
 import json
 import os
+import threading
 from pathlib import Path
 
 import hal_core as hal
@@ -19,7 +20,7 @@ def _record_and_build(program, source, toolchain, architecture):
     binary = _build(program, source, toolchain, architecture)
     kernel = {"name": program.name, "source": source.text, "math": program.math, "packed": packing.params_size(program)}
     path = Path(os.environ["HIP_DOUBLE_RECORD"], hashlib.sha256(f"{program.math} {source.text}".encode()).hexdigest())
-    (partial := path.with_suffix(f".{os.getpid()}")).write_text(json.dumps(kernel))
+    (partial := path.with_suffix(f".{threading.get_native_id()}")).write_text(json.dumps(kernel))
     partial.replace(path.with_suffix(".json"))
     return binary
 
