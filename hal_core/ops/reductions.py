@@ -167,7 +167,7 @@ def _next_pass(inputs: Sequence[Array], view: tuple[Shape, Shape], rule: _Rule, 
     given = (outputs, inputs, rule, working.type, length)
     if width:
         group = (*[1] * len(rows), width)
-        # A GPU needs several loads in flight. A CPU's compiler would iteration a chain of comparisons into branches.
+        # A GPU needs several loads in flight. A CPU's compiler would turn a chain of comparisons into branches.
         batch = 4 if rule.from_zero or inputs[0].device.info.target.simt else 1
         launch = by_group._dispatcher.prepared(*given, batch, ndrange=(*rows, chunks * width), group=group)
     else:

@@ -91,18 +91,23 @@ def test_it_is_accepted_wherever_an_array_is(m):
     assert (m.read() == hal.Generator(1, "ref").random(4).numpy()).all()
 
 
-def test_a_read_of_one_mirror_does_not_hold_the_lock_of_another(m):
-    """Otherwise `a[...] = b` and `b[...] = a` in two threads could each wait for the other."""
-    other = hal.Mirrored(np.ones(4), "ref")
-    assigning = threading.Thread(target=m.__setitem__, args=(..., other))
-    reading = threading.Thread(target=m.read)
-    with other.write():
-        assigning.start()
-        assigning.join(0.2)
+def read_is_stuck(written, read, call, *arguments):
+    """Whether `read` cannot be read while another thread's call waits for the end of `written.write()`."""
+    calling, reading = threading.Thread(target=call, args=arguments), threading.Thread(target=read.read)
+    with written.write():
+        calling.start()
+        calling.join(0.2)
         reading.start()
         reading.join(5)
         stuck = reading.is_alive()
-    assigning.join()
+    calling.join()
+    return stuck
+
+
+def test_a_read_of_one_mirror_does_not_hold_the_lock_of_another(m):
+    """Otherwise `a[...] = b` and `b[...] = a` in two threads could each wait for the other."""
+    other = hal.Mirrored(np.ones(4), "ref")
+    stuck = read_is_stuck(other, m, m.__setitem__, ..., other)
     assert not stuck and m.read().all()
 
 
@@ -122,16 +127,7 @@ def test_a_call_that_waits_for_one_mirror_leaves_its_others_free(m):
     y = hal.Mirrored(np.zeros(4), "ref")
     hal.blas.dot(m, y)  # Allocating would wait too, but for one lock at a time.
     for written, read in ((m, y), (y, m)):
-        calling = threading.Thread(target=hal.blas.axpy, args=(1, m, y))
-        reading = threading.Thread(target=read.read)
-        with written.write():
-            calling.start()
-            calling.join(0.2)
-            reading.start()
-            reading.join(5)
-            stuck = reading.is_alive()
-        calling.join()
-        assert not stuck
+        assert not read_is_stuck(written, read, hal.blas.axpy, 1, m, y)
     assert y.read().tolist() == [0, 2, 4, 6]
 
 

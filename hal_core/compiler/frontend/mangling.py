@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 import copy
 import functools
-import itertools
 
-from hal_core.compiler.frontend.proof import Definition
+from hal_core.compiler.frontend.proof import Definition, enclosing_class
 
 _NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
 
@@ -15,9 +14,7 @@ _NAME_FIELDS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg:
 @functools.lru_cache(maxsize=1024)
 def mangled(tree: Definition, qualname: str) -> Definition:
     """The tree with `__name` as `_Class__name`, for the innermost class in the function's qualified name."""
-    scopes = itertools.pairwise(qualname.split("."))
-    classes = [scope for scope, inner in scopes if inner != "<locals>" and not scope.startswith("<")]
-    if not classes or not (prefix := classes[-1].lstrip("_")):
+    if not (prefix := enclosing_class(qualname).lstrip("_")):
         return tree
     root = copy.copy(tree)
     pending: list[ast.AST] = [root]

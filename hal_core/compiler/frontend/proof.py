@@ -95,12 +95,17 @@ def _imports(function: FunctionType, node: Definition) -> Iterator[Iterable[str]
         yield from itertools.combinations(sorted(owners), count)
 
 
+def enclosing_class(qualname: str) -> str:
+    """The name of the innermost class in a function's qualified name, or "" if there is none."""
+    scopes = itertools.pairwise(qualname.split("."))
+    classes = [name for name, following in scopes if name.isidentifier() and following != "<locals>"]
+    return classes[-1] if classes else ""
+
+
 def _surrounded(code: CodeType, node: Definition, imported: Iterable[str]) -> ast.Module:
     """A module with `node` inside a function that has its closure's names, inside a class that mangles as its own."""
-    scopes = itertools.pairwise(code.co_qualname.split("."))
-    classes = [name for name, following in scopes if name.isidentifier() and following != "<locals>"]
     binding = "pass" if code.co_name in ("<lambda>", *code.co_freevars) else f"global {code.co_name}"
-    text = f"class {classes[-1] if classes else '_'}:\n def _({', '.join(code.co_freevars)}): {binding}"
+    text = f"class {enclosing_class(code.co_qualname) or '_'}:\n def _({', '.join(code.co_freevars)}): {binding}"
     module = ast.parse("".join(f"import {name}\n" for name in imported) + text)
     owner: Any = module.body[-1]
     bare = copy.copy(node)

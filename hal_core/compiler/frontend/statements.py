@@ -9,13 +9,10 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
-import inspect
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from types import FunctionType
 from typing import Any
-
-import numpy as np
 
 from hal_core.compiler import ir
 from hal_core.compiler.frontend import functions, library, memory, source, values
@@ -24,6 +21,7 @@ from hal_core.compiler.frontend.cases import DEEPEST, Chain, trace_chain
 from hal_core.compiler.frontend.expressions import Expressions, NeedsFlag, unsupported
 from hal_core.compiler.frontend.liveness import Names, elif_chain, liveness
 from hal_core.compiler.frontend.mangling import mangled
+from hal_core.compiler.frontend.parameters import Env, bind, signature, watch
 from hal_core.compiler.frontend.values import Keywords, Maybe, Number, Refusal, Unusable, View, describe
 from hal_core.compiler.ir import Block, Stmt, Value, Var, ops
 from hal_core.compiler.ir.branch import Branch
@@ -37,8 +35,6 @@ HOLDS = "$holds"  # The value of a test that may be skipped.
 LIBRARY = "__hal_library__"
 """A module with this global holds kernel code of ours. Faults and errors in it are reported at the user's call, and
 its stores cast NumPy's numbers, as the `out=` of a ufunc does."""
-
-Env = dict[str, Any]
 
 
 def _flag(value: Value) -> Number:
@@ -93,12 +89,12 @@ def trace_call(
             raise Refusal(f"{function.__name__}() is more than 32 calls deep, which is the limit")
         raise Refusal(f"{function.__name__}() calls itself, and kernels cannot recurse: write a loop")
     library, code = LIBRARY in function.__globals__, function.__code__
-    given, defaults = _bind(builder, function, arguments, keywords)
+    given, defaults = bind(builder, function, arguments, keywords)
     if not library:
-        _watch(builder, function, defaults)
+        watch(builder, function, defaults)
     tree, lines = source.definition(function)
     tree = mangled(tree, code.co_qualname)
-    retrace = builder.retraces.setdefault((function, _signature(tuple(given.values()))), _Retrace(given))
+    retrace = builder.retraces.setdefault((function, signature(tuple(given.values()))), _Retrace(given))
     place, start = builder.place, len(builder.body)
     builder.frames.append(function)
     while True:
@@ -116,46 +112,6 @@ def trace_call(
     builder.frames.pop()
     builder.place = place
     return result, tracer.record
-
-
-def _bind(builder: Builder, function: FunctionType, arguments: Sequence[Any], keywords: Env) -> tuple[Env, Env]:
-    """The value of each parameter, and of those among them that took their defaults."""
-    # A bare copy has no `__signature__` or `__wrapped__` to pass itself off with.
-    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
-    bare.__kwdefaults__ = function.__kwdefaults__
-    try:
-        bound = inspect.signature(bare).bind(*arguments, **keywords)
-    except TypeError as error:
-        raise Refusal(f"{function.__name__}(): {error}") from None
-    parameters = bound.signature.parameters
-    defaults = {n: p.default for n, p in parameters.items() if n not in bound.arguments and p.default is not p.empty}
-    bound.apply_defaults()
-    given = {
-        name: Keywords(x) if parameters[name].kind is inspect.Parameter.VAR_KEYWORD else builder.pin(x, name)
-        for name, x in bound.arguments.items()
-    }
-    return given, defaults
-
-
-def _watch(builder: Builder, function: FunctionType, defaults: Env) -> None:
-    """Have each launch look again at the function's code and defaults. Gaining some changes no call that worked."""
-    for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-        if value := getattr(function, attribute):
-            builder.lookups[id(function), "attribute", attribute] = (function, value)
-    by_keyword = function.__kwdefaults__ or {}
-    for name in by_keyword.keys() & defaults.keys():
-        builder.lookups[id(by_keyword), "item", name] = (by_keyword, by_keyword[name])
-
-
-def _signature(x: Any) -> Any:
-    """A hashable summary of an argument, with all that the types in a function can depend on."""
-    if isinstance(x, tuple | Keywords):
-        return type(x), *map(_signature, x if isinstance(x, tuple) else x.items.items())
-    if isinstance(x, View):
-        return x.dtype, x.pointer.type, x.const, x.name, *map(ops.known, x.shape)
-    if isinstance(x, Number):
-        return x.kind
-    return (type(x), x) if isinstance(x, int | float | complex | str | np.generic) else id(x)
 
 
 class Statements(Expressions):
